@@ -1,0 +1,1 @@
+"""Getting the lessons to learners: copies, JupyterLab and the installation check."""
