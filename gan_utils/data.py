@@ -1,0 +1,114 @@
+"""MNIST as two tensors. The whole set fits in memory, so training needs no DataLoader."""
+
+import gzip
+import math
+import os
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+ASSETS = Path(__file__).parent / "assets"
+
+
+def load_mnist(
+    folder: str | os.PathLike[str] | None = None, *, download: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Return MNIST training images, float32 (N, 1, 28, 28) in [-1, 1], and their int64 labels.
+
+    With no folder these are the 10,000 digits that ship with the package. A folder holds MNIST's
+    IDX files, gzipped or not, loose or in torchvision's layout. With `download=True`, torchvision
+    fetches all 60,000 into the folder unless they are there already.
+    """
+    if folder is None and download:
+        raise ValueError('download=True needs a folder, as in load_mnist("data", download=True).')
+    root = ASSETS / "mnist" if folder is None else Path(folder).expanduser()
+    if download and not (_find(root, "images-idx3") and _find(root, "labels-idx1")):
+        _download(root)
+    pixels, labels = _read(root, "images-idx3", (28, 28)), _read(root, "labels-idx1", ())
+    if len(pixels) != len(labels):
+        raise ValueError(
+            f"{root} holds {len(pixels):,} images but {len(labels):,} labels. "
+            "The two files must come from the same data set."
+        )
+    return from_pixels(pixels), labels.long()
+
+
+def from_pixels(pixels: Tensor) -> Tensor:
+    """uint8 (N, 28, 28) -> float32 (N, 1, 28, 28) in [-1, 1]."""
+    return pixels.unsqueeze(1).float().div_(127.5).sub_(1)
+
+
+def to_pixels(images: Tensor) -> Tensor:
+    """Float (N, 1, 28, 28) in [-1, 1] -> uint8 (N, 28, 28)."""
+    return images.squeeze(1).add(1).mul_(127.5).round_().clamp_(0, 255).byte()
+
+
+def check_digits(images: Tensor) -> None:
+    """Raise unless `images` has the shape and range that the MNIST networks are made for."""
+    if not isinstance(images, Tensor):
+        raise TypeError(f"Expected a tensor of images, not a {type(images).__name__}.")
+    if images.shape[1:] != (1, 28, 28) or not len(images):
+        raise ValueError(f"Expected images of shape (N, 1, 28, 28), not {tuple(images.shape)}.")
+    low, high = images.min().item(), images.max().item()
+    if not (images.is_floating_point() and -1.001 <= low < 0 and high <= 1.001):
+        raise ValueError(
+            f"Expected float images from -1 (black) to 1 (white), but these are {images.dtype} "
+            f"from {low:.3g} to {high:.3g}. Scale 0..255 with `x / 127.5 - 1`, and 0..1 with "
+            "`2 * x - 1`."
+        )
+
+
+def _find(root: Path, kind: str) -> Path | None:
+    # Some copies of MNIST spell it train-images.idx3-ubyte.
+    names = [f"train-{name}-ubyte" for name in (kind, kind.replace("-", "."))]
+    places = [root, root / "raw", root / "MNIST" / "raw"]
+    paths = (place / (name + end) for place in places for name in names for end in ("", ".gz"))
+    return next((path for path in paths if path.is_file()), None)
+
+
+def _read(root: Path, kind: str, item_shape: tuple[int, ...]) -> Tensor:
+    """Read an IDX file: two zero bytes, a type, a rank, the sizes, then one byte per value."""
+    path = _find(root, kind)
+    if path is None:
+        raise FileNotFoundError(
+            f"No train-{kind}-ubyte or train-{kind}-ubyte.gz in {root} or its MNIST/raw. Name the "
+            "folder that holds MNIST's files, fetch them with load_mnist(folder, download=True), "
+            "or name no folder to use the 10,000 bundled digits."
+        )
+    way_out = "Delete it and fetch it again, or name no folder to use the 10,000 bundled digits."
+    content = path.read_bytes()
+    try:
+        if content.startswith(b"\x1f\x8b"):  # not by name: browsers unzip and keep the ".gz"
+            content = gzip.decompress(content)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} is damaged ({error}). {way_out}") from error
+    rank = 1 + len(item_shape)
+    header = 4 + 4 * rank
+    if len(content) < header or content[:4] != bytes([0, 0, 8, rank]):
+        raise ValueError(f"{path} is not an IDX file of {kind.split('-')[0]}. {way_out}")
+    shape = struct.unpack_from(f">{rank}I", content, 4)
+    if shape[1:] != item_shape or not shape[0]:
+        raise ValueError(f"{path} holds data of shape {shape}, but MNIST is N images of 28 x 28.")
+    if len(content) - header != math.prod(shape):
+        raise ValueError(
+            f"{path} is damaged: its header promises {math.prod(shape):,} bytes and "
+            f"{len(content) - header:,} follow. {way_out}"
+        )
+    return torch.tensor(np.frombuffer(content, np.uint8, offset=header)).reshape(shape)
+
+
+def _download(root: Path) -> None:
+    from torchvision.datasets import MNIST  # slow to import, and needed only here
+
+    try:
+        MNIST(root, download=True)
+    except Exception as error:  # torchvision lets socket, HTTP and gzip errors through alike
+        raise OSError(
+            f"Could not download MNIST to {root}: {str(error).strip()}\nIts hosts fail often. Try "
+            "later, copy the IDX files into that folder, or use the 10,000 bundled digits: "
+            "load_mnist()."
+        ) from error
