@@ -1,0 +1,28 @@
+"""What the lessons need and a real training script does not."""
+
+from gan_utils.course.lesson import require_supported_torch, start_lesson
+
+require_supported_torch()  # before the imports that an old torch would fail on
+
+from gan_utils.course.errors import expect_error, short_error  # noqa: E402
+from gan_utils.course.exercises import check, show_progress  # noqa: E402
+from gan_utils.course.measures import difference, gradient_of, weights_of  # noqa: E402
+from gan_utils.course.views import about, draw_graph, listing, picture, table  # noqa: E402
+from gan_utils.course.widgets import explore  # noqa: E402
+
+__all__ = [
+    "about",
+    "check",
+    "difference",
+    "draw_graph",
+    "expect_error",
+    "explore",
+    "gradient_of",
+    "listing",
+    "picture",
+    "short_error",
+    "show_progress",
+    "start_lesson",
+    "table",
+    "weights_of",
+]

@@ -1,0 +1,172 @@
+"""What the checks share: a tiny GAN, and comparisons that explain a miss."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gan_utils.course.exercises import Miss
+from gan_utils.course.measures import difference, weights_of
+from gan_utils.diagnosis.graph import snapshot
+
+BATCH, NOISE, FEATURES = 6, 4, 10
+RATE = 0.5  # large, so that the order of two steps shows in the weights
+TOLERANCE = 1e-3  # far above float32 rounding, and far below any of the faults
+
+
+def perceptron(inputs: int, outputs: int, *last: nn.Module) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, 12), nn.Tanh(), nn.Linear(12, outputs), *last)
+
+
+def bce(scores: Tensor, label: int) -> Tensor:
+    """The lessons' cross-entropy on logits, by another formula."""
+    return F.softplus(-scores if label else scores).mean()
+
+
+def require_tensor(value: Any, what: str, shape: tuple[int, ...] | None = None) -> Tensor:
+    if value is None or value is ...:
+        raise Miss(f"There is no {what} yet. Replace the `...` with your code, and return it.")
+    if not isinstance(value, Tensor):
+        raise Miss(f"The {what} should be a tensor, and yours is a {type(value).__name__}.")
+    if shape is not None and value.shape != shape:
+        raise Miss(f"The {what} should have shape {list(shape)}, not {list(value.shape)}.")
+    return value
+
+
+def is_close(yours: Tensor, target: Tensor) -> bool:
+    return yours.numel() == target.numel() and difference(yours, target) < TOLERANCE
+
+
+def require_close(yours: Tensor, target: Tensor, why: str) -> None:
+    if not is_close(yours, target):
+        raise Miss(why, yours, target)
+
+
+def reference_gradient(loss: Tensor, network: nn.Module) -> Tensor:
+    """Laid out like `gradient_of(network)`, and without touching any `.grad`."""
+    parameters = list(network.parameters())
+    parts = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
+    return torch.cat([part.flatten() for part in parts])
+
+
+def descend(network: nn.Module, loss: Tensor) -> None:
+    """One step of gradient descent by hand: no optimizer, and no `.grad` to go stale."""
+    stepped = weights_of(network) - RATE * reference_gradient(loss, network)
+    nn.utils.vector_to_parameters(stepped, network.parameters())
+
+
+def holds_saved_tensors(tensor: Tensor) -> bool:
+    """Whether `tensor` has a graph whose last stretch no backward has freed."""
+    saving = [op for op in snapshot({"tensor": tensor}).ops if op.saved]
+    return bool(saving) and saving[-1].state != "freed"
+
+
+@contextmanager
+def refusing_retained_graphs(*networks: nn.Module) -> Iterator[None]:
+    """Miss if the block ran backward through a network, and left that graph unfreed."""
+    visited: list[Tensor] = []
+
+    def watch(_module: nn.Module, _inputs: Any, output: Tensor) -> None:
+        if output.requires_grad:
+            output.register_hook(lambda _gradient: visited.append(output))
+
+    handles = [network.register_forward_hook(watch) for network in networks]
+    try:
+        yield
+    finally:
+        for handle in handles:
+            handle.remove()
+    if any(holds_saved_tensors(output) for output in visited):
+        raise Miss(
+            "The numbers are right, but a graph is still held after its last backward. "
+            "This exercise needs no `retain_graph=True`."
+        )
+
+
+@dataclass
+class TinyGan:
+    generator: nn.Module
+    critic: nn.Module
+
+    @classmethod
+    def new(cls) -> "TinyGan":
+        return cls(perceptron(NOISE, FEATURES, nn.Tanh()), perceptron(FEATURES, 1))
+
+    def networks(self) -> dict[str, nn.Module]:
+        return {"generator": self.generator, "critic": self.critic}
+
+
+Reference = Callable[[TinyGan, Tensor, Tensor], None]
+
+
+def require_same_training(
+    step: Callable[..., Any], reference: Reference, faults: Mapping[str, Reference] | None = None
+) -> None:
+    """Run `step(generator, critic, generator_opt, critic_opt, real, noise)` three times.
+
+    Each time the weights must equal the reference's. `faults` maps an explanation to a wrong
+    reference, and is used when the learner's weights equal that one's.
+    """
+    yours = TinyGan.new()
+    optimizers = [torch.optim.SGD(net.parameters(), RATE) for net in yours.networks().values()]
+    stepped: list[str] = []  # an error in the first to step spreads to the second
+    for name, optimizer in zip(yours.networks(), optimizers, strict=True):
+        optimizer.register_step_post_hook(lambda *_, name=name: stepped.append(name))
+    for iteration in (1, 2, 3):
+        real, noise = torch.randn(BATCH, FEATURES).tanh(), torch.randn(BATCH, NOISE)
+        before, target = deepcopy(yours), deepcopy(yours)
+        reference(target, real, noise)
+        with refusing_retained_graphs(yours.generator, yours.critic):
+            step(yours.generator, yours.critic, *optimizers, real, noise)
+            moved, wanted = _updates(before, yours), _updates(before, target)
+            wrong = [name for name in moved if not is_close(moved[name], wanted[name])]
+            if not wrong:
+                continue
+            still = [name for name in wrong if not moved[name].any()]
+            name = (still or [n for n in stepped if n in wrong] or wrong)[0]
+            why = _why_wrong(name, iteration, moved[name], wanted[name])
+            for explanation, fault in (faults or {}).items():
+                faulty = deepcopy(before)
+                fault(faulty, real, noise)
+                if all(is_close(moved[n], u) for n, u in _updates(before, faulty).items()):
+                    why = explanation
+            raise Miss(why, moved[name], wanted[name])
+
+
+def _updates(before: TinyGan, after: TinyGan) -> dict[str, Tensor]:
+    old = before.networks()
+    return {name: weights_of(net) - weights_of(old[name]) for name, net in after.networks().items()}
+
+
+def _why_wrong(name: str, iteration: int, moved: Tensor, wanted: Tensor) -> str:
+    if not moved.any():
+        return (
+            f"No error, but the {name} did not learn: its weights did not move. Is the path from "
+            "its loss to its weights cut, or its gradient cleared before its step?"
+        )
+    gap = f"the {name}'s update is {difference(moved, wanted):.0%} off"
+    if iteration > 1:
+        return (
+            f"The first iteration is right, but in the next {gap}. What is left over from before?"
+        )
+    return f"No error, but {gap}. It should come from the {name}'s own loss, whole and alone."
+
+
+def critic_first(gan: TinyGan, real: Tensor, noise: Tensor) -> None:
+    """The reference for a plain iteration: the critic steps, and then judges the generator."""
+    critic, generator = gan.critic, gan.generator
+    descend(critic, bce(critic(real), 1) + bce(critic(generator(noise)), 0))
+    descend(generator, bce(critic(generator(noise)), 1))
+
+
+def generator_first(gan: TinyGan, real: Tensor, noise: Tensor) -> None:
+    """Both networks learn from the weights that the iteration began with."""
+    critic, generator = gan.critic, gan.generator
+    fake = generator(noise).detach()
+    descend(generator, bce(critic(generator(noise)), 1))
+    descend(critic, bce(critic(real), 1) + bce(critic(fake), 0))

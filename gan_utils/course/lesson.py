@@ -1,0 +1,52 @@
+"""The first cell of every lesson."""
+
+import matplotlib
+import torch
+from cycler import cycler
+
+from gan_utils import palette
+
+OLDEST_TORCH = (2, 9)
+_current: str | None = None
+
+
+class UnsupportedTorch(ImportError):
+    def _render_traceback_(self) -> list[str]:
+        """Jupyter shows this in place of a traceback."""
+        return [str(self)]
+
+
+def require_supported_torch() -> None:
+    release = tuple(int(part) for part in torch.__version__.split(".")[:2])
+    if release < OLDEST_TORCH:
+        oldest = ".".join(map(str, OLDEST_TORCH))
+        raise UnsupportedTorch(
+            f"These lessons need PyTorch {oldest} or later, and this kernel has "
+            f"{torch.__version__}.\nRun  %pip install --upgrade torch torchvision  in a cell, "
+            "then restart the kernel."
+        )
+
+
+def start_lesson(number: str) -> None:
+    """Seed PyTorch, style the plots, and tell `show_progress` which lesson this is."""
+    global _current
+    _current = number
+    torch.manual_seed(0)
+    colours = [palette.CRITIC, palette.GENERATOR, palette.OTHER, palette.FAULT, palette.EXTRA]
+    matplotlib.rcParams.update(
+        {
+            "figure.figsize": (7.5, 3.2),
+            "figure.constrained_layout.use": True,
+            "axes.prop_cycle": cycler(color=colours),
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "axes.titlesize": 12,
+            "font.size": 11,
+            "legend.frameon": False,
+            "lines.linewidth": 2,
+        }
+    )
+
+
+def current_lesson() -> str | None:
+    return _current

@@ -1,0 +1,79 @@
+"""Controls that redraw a picture or a table."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from html import escape
+from typing import Any
+
+import ipywidgets
+from IPython.display import display
+
+from gan_utils import palette
+from gan_utils.course.views import View, panel
+
+Draw = Callable[..., View | Sequence[View]]
+
+
+class Explorer(ipywidgets.VBox):
+    """Controls above, and below them whatever `draw` returns for their values."""
+
+    def __init__(self, draw: Draw, controls: dict[str, ipywidgets.ValueWidget]) -> None:
+        self.draw, self.controls = draw, controls
+        self.views: Sequence[View] = []
+        row = {"flex_flow": "row wrap", "align_items": "flex-start", "grid_gap": "4px 20px"}
+        self.canvas = ipywidgets.Box(layout=row)
+        self.problem = ipywidgets.HTML()
+        bar = ipywidgets.Box(list(controls.values()), layout=row)
+        super().__init__([bar, self.canvas, self.problem])
+        self.redraw()
+        for control in controls.values():
+            control.observe(self.redraw, "value")
+
+    def redraw(self, _change: object = None) -> None:
+        try:
+            drawn = self.draw(**{name: control.value for name, control in self.controls.items()})
+        except Exception as error:  # Jupyter would hide it in the log, and leave an old picture
+            self.problem.value = panel(escape(f"Could not redraw: {error!r}"), palette.FAULT)
+            raise
+        self.problem.value = ""
+        self.views = [drawn] if isinstance(drawn, View) else drawn
+        kinds = [ipywidgets.Image if view.png else ipywidgets.HTML for view in self.views]
+        if kinds != [type(child) for child in self.canvas.children]:  # reuse avoids flicker
+            self.canvas.children = [kind(layout={"max_width": "100%"}) for kind in kinds]
+        for child, view in zip(self.canvas.children, self.views, strict=True):
+            with child.hold_sync():
+                child.value = view.png or view.html
+                if view.png:
+                    child.width, child.tooltip = str(view.width), view.text
+
+
+def _control(name: str, choices: Any, start: Any) -> ipywidgets.ValueWidget:
+    label = {"description": name.replace("_", " "), "style": {"description_width": "initial"}}
+    if choices is bool:
+        return ipywidgets.Checkbox(bool(start), indent=False, layout={"width": "auto"}, **label)
+    options = list(choices)
+    start = options[0] if start is None else start
+    if isinstance(choices, range | tuple):
+        return ipywidgets.SelectionSlider(
+            options=options,
+            value=start,
+            continuous_update=False,
+            layout={"width": "360px"},
+            **label,
+        )
+    return ipywidgets.Dropdown(options=options, value=start, layout={"width": "auto"}, **label)
+
+
+def explore(draw: Draw, **choices: Any) -> None:
+    """Show `draw` with a control for each keyword.
+
+    `bool` makes a checkbox, a range or tuple a slider, and a list or dict a menu. Each starts at
+    the default of `draw`'s parameter. Where widgets do not run, as on GitHub, a still is shown.
+    """
+    parameters = inspect.signature(draw).parameters
+    starts = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    controls = {name: _control(name, kind, starts.get(name)) for name, kind in choices.items()}
+    explorer = Explorer(draw, controls)
+    still = next((view for view in explorer.views if view.png), explorer.views[0])
+    data, metadata = still._repr_mimebundle_()
+    display(explorer._repr_mimebundle_() | data, metadata=metadata, raw=True)

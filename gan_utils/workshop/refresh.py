@@ -1,0 +1,61 @@
+"""Run lessons and store their outputs: python -m gan_utils.workshop.refresh [NUMBER ...]"""
+
+import argparse
+import time
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+from nbformat import NotebookNode
+
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+METADATA = {
+    "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
+    "language_info": {"name": "python"},
+}
+
+
+def execute(notebook: NotebookNode, folder: Path) -> None:
+    """Run every cell in a fresh kernel, and raise at the first that fails."""
+    NotebookClient(
+        notebook,
+        kernel_name="python3",
+        timeout=900,
+        record_timing=False,
+        store_widget_state=False,
+        coalesce_streams=True,
+        resources={"metadata": {"path": str(folder)}},
+    ).execute()
+
+
+def refresh(path: Path) -> None:
+    notebook = nbformat.read(path, as_version=4)
+    execute(notebook, path.parent)
+    notebook.metadata = nbformat.from_dict(METADATA)
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            # A stored widget has no kernel behind it. Without it, its still is shown.
+            output.get("data", {}).pop(WIDGET_VIEW, None)
+    partial = path.with_suffix(".partial")
+    partial.write_text(nbformat.writes(notebook) + "\n", encoding="utf-8", newline="\n")
+    partial.replace(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("numbers", nargs="*", metavar="NUMBER", help="such as 02 (default: all)")
+    folder = Path(__file__).parents[2] / "notebooks"
+    lessons = {path.name[:2]: path for path in sorted(folder.glob("*.ipynb"))}
+    numbers = [number.zfill(2) for number in parser.parse_args().numbers] or list(lessons)
+    if not lessons:
+        parser.error("this needs a checkout of the repository, with its notebooks folder")
+    if unknown := set(numbers) - set(lessons):
+        parser.error(f"there is no lesson {min(unknown)}")
+    for number in numbers:
+        start = time.perf_counter()
+        refresh(lessons[number])
+        print(f"{lessons[number].name}: {time.perf_counter() - start:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
