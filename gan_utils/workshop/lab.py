@@ -1,0 +1,100 @@
+"""`gan-utils lab`: make a working copy of the lessons and open JupyterLab in it."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+from gan_utils.workshop.copies import (
+    add_missing,
+    course_folder,
+    find_lesson,
+    lessons_in,
+    set_aside,
+)
+
+# The Jupyter options that are commonly given a value, and the settings that they stand for.
+_SHORT_OPTIONS = {
+    "browser": "ServerApp.browser",
+    "ip": "ServerApp.ip",
+    "notebook-dir": "ServerApp.root_dir",
+    "port": "ServerApp.port",
+}
+
+
+def lab_command(
+    folder: Path | None,
+    copy_only: bool,
+    fresh: str | None,
+    edition: str,
+    jupyter_args: Sequence[str],
+) -> int:
+    folder = (folder or Path("my-lessons")).expanduser().resolve()
+    try:
+        _check_arguments(jupyter_args, copy_only)
+        lesson = _copy(folder, fresh, edition)
+    except (OSError, ValueError) as error:
+        print(f"gan-utils lab: {error}", file=sys.stderr)
+        return 2
+    if copy_only:
+        return 0
+    try:
+        from jupyterlab.labapp import LabApp
+    except ImportError as error:
+        print(f"JupyterLab does not load ({error}). Run `gan-utils doctor`.", file=sys.stderr)
+        return 1
+    # Kernels, and the commands typed in them, should be this environment's even if not activated.
+    os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
+    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    print("Opening JupyterLab. Keep this window open; Ctrl-C twice stops it.", flush=True)
+    LabApp.launch_instance(jupyter_arguments(folder, lesson, jupyter_args))
+    return 0
+
+
+def jupyter_arguments(folder: Path, lesson: str, given: Sequence[str]) -> list[str]:
+    """Our settings, less those in `given`: Jupyter refuses a setting that comes twice."""
+    settings = {
+        "ServerApp.root_dir": folder,
+        "ServerApp.ip": "127.0.0.1",
+        "ServerApp.allow_root": True,
+        "LabApp.default_url": f"/lab/tree/{lesson}",
+        # These three would call out to the network.
+        "LabApp.news_url": None,
+        "LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
+        "LabApp.extension_manager": "readonly",
+    }
+    for argument in given:
+        name = argument.lstrip("-").partition("=")[0]
+        settings.pop(_SHORT_OPTIONS.get(name, name), None)
+    return [*(f"--{name}={value}" for name, value in settings.items()), *given]
+
+
+def _check_arguments(given: Sequence[str], copy_only: bool) -> None:
+    if copy_only and given:
+        raise ValueError(f"--copy-only starts no Jupyter, so nothing would use {' '.join(given)}")
+    # In `lab --port 8890` the 8890 has been taken for the folder.
+    for argument, following in zip(given, [*given[1:], "--"], strict=False):
+        name = argument.removeprefix("--")
+        takes_value = name in _SHORT_OPTIONS or ("." in name and "=" not in name)
+        if argument.startswith("--") and takes_value and following.startswith("--"):
+            raise ValueError(f"Write {argument}=VALUE, with an equals sign.")
+
+
+def _copy(folder: Path, fresh: str | None, edition: str) -> str:
+    """Bring the working copy up to date, and return the name of the lesson to open."""
+    course = course_folder()
+    if folder.is_relative_to(course):
+        raise ValueError(f"{course} holds the originals. Name another folder for your copy.")
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Name a folder for the lessons.")
+    lessons = lessons_in(course)
+    lesson = lessons[0] if fresh is None else find_lesson(course, fresh)
+    if fresh is not None and (folder / lesson.name).exists():
+        print(f"Your old {lesson.name} is now {set_aside(folder / lesson.name).name}.")
+    added = {path.name for path in add_missing(course, folder, edition)}
+    kept = sum(path.name not in added for path in lessons)
+    print(f"Lessons in {folder}: {len(lessons) - kept} added, {kept} left as they were.")
+    if kept and fresh is None and edition != "self-study":
+        print(f"Only added lessons become the {edition} edition. For all, name a new folder.")
+    return lesson.name

@@ -1,0 +1,87 @@
+"""Installed outside the checkout, from a wheel or a git URL, the package carries the course."""
+
+import os
+import re
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+from urllib.parse import unquote
+
+import nbformat
+import pytest
+
+pytest.importorskip("hatchling", reason="building needs the test extra: python start.py test")
+
+ROOT = Path(__file__).parents[2]
+PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
+IS_INSTALLED = "import gan_utils, sys\nassert gan_utils.__file__.startswith(sys.prefix)"
+
+
+def run(*command, cwd):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    options = {"capture_output": True, "text": True, "errors": "replace"}
+    result = subprocess.run(command, cwd=cwd, env=env, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(*PIP, "wheel", *OFFLINE, ROOT, cwd=folder)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture
+def git_url():
+    if not ((ROOT / ".git").exists() and shutil.which("git")):
+        pytest.skip("needs git and a clone")
+    return f"git+{ROOT.as_uri()}"
+
+
+def install(source, folder):
+    """Make a venv that borrows torch and Jupyter from this one. Return its folder of commands."""
+    venv.create(folder, symlinks=os.name != "nt")
+    paths = sysconfig.get_paths("venv", vars={"base": str(folder), "platbase": str(folder)})
+    # Python does not follow .pth files in a borrowed folder, so the checkout stays out of sight.
+    borrowed = "\n".join(site.getsitepackages())
+    Path(paths["purelib"], "borrowed.pth").write_text(borrowed, encoding="utf-8")
+    python = Path(paths["scripts"], "python")
+    run(python, *PIP[1:], "install", "--ignore-installed", *OFFLINE, source, cwd=folder)
+    return python.parent
+
+
+def test_the_wheel_holds_the_lessons_and_assets_and_no_litter(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = {name for name in archive.namelist() if ".dist-info/" not in name}
+    assets = [p for p in (ROOT / "gan_utils/assets").rglob("*.*") if p.suffix != ".pyc"]
+    assert {path.relative_to(ROOT).as_posix() for path in assets} <= names
+    assert {f"gan_utils/notebooks/{p.name}" for p in ROOT.glob("notebooks/*.ipynb")} <= names
+    assert all(name.startswith("gan_utils/") for name in names)
+    assert not [name for name in names if "/." in name or "__pycache__" in name]
+
+
+@pytest.mark.parametrize("route", ["wheel", "git_url"])
+def test_the_installed_course_copies_links_and_runs(route, request, tmp_path):
+    commands = install(request.getfixturevalue(route), tmp_path / "env")
+    mine = tmp_path / "my lessons"
+    run(commands / "gan-utils", "lab", mine, "--copy-only", cwd=tmp_path)
+    lessons = sorted(mine.glob("*.ipynb"))
+    assert [p.name for p in lessons] == sorted(p.name for p in ROOT.glob("notebooks/*.ipynb"))
+
+    cells = [cell for path in lessons for cell in nbformat.read(path, 4).cells]
+    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", prose, flags=re.S)
+    links = re.findall(r'(?:\]\(|href="|src=")(?!\w+:)([^)"#\s]+)', prose)
+    assert links and [link for link in links if not (mine / unquote(link)).exists()] == []
+
+    where = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(IS_INSTALLED)])
+    nbformat.write(where, mine / "where.ipynb")
+    nbval = ["-m", "pytest", "--nbval", "--nbval-current-env"]
+    run(commands / "python", *nbval, "where.ipynb", *lessons[:2], cwd=mine)
