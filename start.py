@@ -1,0 +1,320 @@
+#!/usr/bin/env python3
+"""Set the course up in .venv, then open it or test it.
+
+python start.py [JUPYTER ARGS]       open your copy of the lessons, in my-lessons/
+python start.py test [PYTEST ARGS]   run every test and every notebook
+python start.py doctor               check the installation
+
+--cpu            on Linux, install PyTorch's small CPU build instead of the CUDA build
+--wheels DIR     install from a folder of wheels, without the network
+--fresh LESSON   get a lesson afresh, as in --fresh 02; your old copy is kept
+--edition NAME   self-study (the default), learner or solved
+--copy-only      stop before JupyterLab
+"""
+
+# Every Python must get as far as the message below, so this file keeps to syntax that 2.7 can
+# parse: types in comments, and no f-strings.
+from __future__ import print_function
+
+import sys
+
+if sys.version_info < (3, 11):
+    sys.exit(
+        "The course needs Python 3.11 or newer, and this is Python {}.{}.\n"
+        "Try `python3 start.py` (on Windows, `py -3 start.py`), or install a newer Python from "
+        "https://www.python.org/downloads/".format(*sys.version_info)
+    )
+
+import argparse
+import json
+import os
+import platform
+import re
+import shutil
+import signal
+import subprocess
+import sysconfig
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+CPU_INDEX = "https://download.pytorch.org/whl/cpu"
+PROJECT = "gan-autograd-clinic"
+IMPORTS = "import torch, torchvision, matplotlib, jupyterlab, ipywidgets, pygraphviz, gan_utils"
+DESCRIBE = """
+import importlib.metadata, json, sys, sysconfig
+names = [found.metadata.get("Name", "") for found in importlib.metadata.distributions()]
+print(json.dumps([sys.prefix, sys.version_info[:2], sysconfig.get_path("purelib"), names]))
+"""
+
+
+class SetupError(Exception):
+    """Its text tells the user what went wrong and what to do."""
+
+
+class Environment:
+    """The .venv of a checkout, and our record of what has been installed in it."""
+
+    def __init__(self, root):
+        # type: (Path) -> None
+        self.root = root
+        self.folder = root / ".venv"
+        self.python = self.folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+        self.record_file = self.folder / "start.json"
+        try:
+            self.record = dict(json.loads(self.record_file.read_text(encoding="utf-8")))
+        except (OSError, ValueError, TypeError):
+            self.record = {}
+        self.look()
+
+    def look(self):
+        # type: () -> None
+        """Ask the environment's own Python what it holds. `site` stays None if it cannot say."""
+        self.site = None  # type: Path | None
+        self.packages = set()  # type: set[str]
+        try:
+            command = [str(self.python), "-I", "-c", DESCRIBE]
+            answer = subprocess.run(command, capture_output=True).stdout.splitlines()[-1]
+            prefix, version, site, names = json.loads(answer)
+        except (OSError, ValueError, IndexError):
+            return
+        if version < [3, 11]:
+            raise SetupError("{} was made with an older Python. Delete it.".format(self.folder))
+        if Path(prefix).resolve() == self.folder.resolve():
+            self.site, self.packages = Path(site), {name_of(name) for name in names if name}
+
+    def remember(self, **facts):
+        # type: (object) -> None
+        self.record.update(facts, root=str(self.root))
+        self.record_file.write_text(json.dumps(self.record, indent=1), encoding="utf-8")
+
+    def create(self):
+        # type: () -> None
+        say("Making {}".format(self.folder))
+        self.record = {}
+        for part in ("bin", "Scripts", "lib", "Lib"):  # what a dead environment left behind
+            shutil.rmtree(self.folder / part, ignore_errors=True)
+        command = [sys.executable, "-m", "venv", "--without-pip", str(self.folder)]
+        run(command, "Could not make .venv. Is the course in a folder that you may write to?")
+        self.look()
+
+    def follow_move(self):
+        # type: () -> None
+        """A venv holds absolute paths. Mending them needs no network, as a new install would."""
+        old_root = Path(self.record.get("root", self.root))
+        if old_root == self.root or self.site is None:
+            return
+        say("The course has moved here from {}: updating .venv".format(old_root))
+        for link in self.site.glob("*gan_autograd_clinic*.pth"):
+            link.write_text(str(self.root), encoding="utf-8")
+        for script in self.python.parent.iterdir():
+            text = script.read_bytes() if script.is_file() and not script.is_symlink() else b""
+            if b"\0" not in text and bytes(old_root / ".venv") in text:
+                text = text.replace(bytes(old_root / ".venv"), bytes(self.folder))
+                # A #! line cannot hold a path with spaces. This is pip's own way round that.
+                shell = b"#!/bin/sh\n'''exec' \"\\1\" \"$0\" \"$@\"\n' '''"
+                script.write_bytes(re.sub(b"^#!(/.* .*/python[0-9.]*)(?=\n)", shell, text))
+        self.remember()
+
+    def forget_unfinished(self):
+        # type: () -> None
+        """Have pip install again what it was killed in the middle of. It writes INSTALLER last."""
+        if self.site and self.record.get("installing"):
+            for metadata in self.site.glob("*.dist-info"):
+                if not (metadata / "INSTALLER").exists():
+                    shutil.rmtree(metadata)
+            self.look()
+
+
+def say(text):
+    # type: (str) -> None
+    print("==> " + text, flush=True)
+
+
+def run(command, advice):
+    # type: (list[str], str) -> None
+    if subprocess.call(command):
+        raise SetupError(advice)
+
+
+def name_of(requirement):
+    # type: (str) -> str
+    return re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
+
+
+def requirements(root, testing):
+    # type: (Path, bool) -> list[str]
+    project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extra = project["optional-dependencies"]["test"] if testing else []
+    return ["{}=={}".format(PROJECT, project["version"])] + project["dependencies"] + extra
+
+
+def this_platform():
+    # type: () -> tuple[str, str, int, str]
+    """The system, processor, pointer size and glibc version that this Python was built for."""
+    windows = sys.platform == "win32"  # where machine() names the chip, even under emulation
+    machine = sysconfig.get_platform().split("-")[-1] if windows else platform.machine()
+    library, version = platform.libc_ver()
+    bits = 64 if sys.maxsize > 2**32 else 32
+    return sys.platform, machine.lower(), bits, version if library == "glibc" else ""
+
+
+def platform_problem(system, machine, bits, glibc):
+    # type: (str, str, int, str) -> str | None
+    if bits != 64:
+        return "This Python is 32-bit. Install a 64-bit Python and run start.py with that."
+    if (system, machine) == ("darwin", "x86_64"):
+        return (
+            "This Python is built for Intel Macs. On an Apple-silicon Mac, install an arm64 "
+            "Python. On an Intel Mac, try conda with environment.yml."
+        )
+    if (system, machine) == ("win32", "arm64"):
+        return "This Python is built for Windows on Arm. Try the x64 Python from python.org."
+    if system == "linux" and machine in ("x86_64", "aarch64"):
+        if [int(part) for part in re.findall(r"\d+", glibc)] < [2, 28]:
+            return "It needs glibc 2.28 or newer, and this Linux has {}.".format(glibc or "none")
+    elif (system, machine) not in [("darwin", "arm64"), ("win32", "amd64")]:
+        return "This Python is built for {} on {}.".format(system, machine)
+    return None
+
+
+def pip_advice(options):
+    # type: (argparse.Namespace) -> str
+    source = "The network is down. To install without it, use --wheels (docs/install.md)."
+    if options.wheels:
+        source = "A wheel is missing, or was fetched for another system or Python version."
+    causes = [
+        source,
+        "The disk, or the folder for temporary files, is full.",
+        "PyTorch has no build for Python {}.{} yet. Delete .venv and use an older Python, 3.11 "
+        "or later.".format(*sys.version_info),
+    ]
+    if os.name == "nt":
+        causes.append("A path is too long for Windows. Move the course nearer to the drive's top.")
+    heading = "pip failed; its message is above. Run the same command to carry on. Usual causes:"
+    return "\n  - ".join([heading] + causes)
+
+
+def install(env, options, wanted, pending):
+    # type: (Environment, argparse.Namespace, list[str], list[str]) -> None
+    python = str(env.python)
+    pip = [python, "-m", "pip", "install", "--disable-pip-version-check"]
+    env.remember(installing=True)
+    if "pip" not in env.packages:
+        run(
+            [python, "-m", "ensurepip", "--default-pip"],
+            "Could not add pip to .venv. On Debian and Ubuntu, do this and start again:\n"
+            "  sudo apt install python{}.{}-venv".format(*sys.version_info),
+        )
+    torch = [line for line in wanted if name_of(line) in ("torch", "torchvision")]
+    if options.wheels:
+        pip += ["--no-index", "--find-links", str(options.wheels.resolve())]
+    elif sys.platform == "linux" and set(torch) & set(pending):
+        if options.cpu or env.record.get("cpu"):
+            say("Installing PyTorch's CPU build from " + CPU_INDEX)
+            # An older pip rejects some of the package names on PyTorch's index.
+            run(pip + ["pip>=24"], pip_advice(options))
+            advice = "Could not install from {}. Try again, or leave out --cpu.".format(CPU_INDEX)
+            run(pip + ["--index-url", CPU_INDEX] + torch, advice)
+            env.remember(cpu=True)
+        elif "torch" not in env.packages:
+            say(
+                "On Linux, pip's default PyTorch is a CUDA build: over 5 GB on disk ({:.0f} GB is "
+                "free).\n    The course needs no GPU. For the much smaller CPU build, press Ctrl-C "
+                "and add --cpu.".format(shutil.disk_usage(env.folder).free / 1e9)
+            )
+    say("Installing the course. The first time takes some minutes, and pip goes quiet at the end.")
+    target = str(env.root) + ("[test]" if options.command == "test" else "")
+    run(pip + ["--editable", target], pip_advice(options))
+    say("Checking the installation")
+    advice = "A package is installed but does not load. `python start.py doctor` has the remedy."
+    run([python, "-I", "-c", IMPORTS], advice)
+    replaced = {name_of(line) for line in wanted}
+    kept = [line for line in env.record.get("installed", []) if name_of(line) not in replaced]
+    env.remember(installing=False, installed=wanted + kept)
+
+
+def set_up(env, options):
+    # type: (Environment, argparse.Namespace) -> None
+    env.follow_move()
+    env.forget_unfinished()
+    if "torch" not in env.packages:
+        problem = platform_problem(*this_platform())
+        if problem:
+            raise SetupError(
+                "pip has no PyTorch 2.9 or newer for this platform. {}\n"
+                "docs/install.md has other ways in: conda, JupyterHub and Colab.".format(problem)
+            )
+    elif options.cpu and sys.platform == "linux" and not env.record.get("cpu"):
+        say("PyTorch is installed already. To swap it for the CPU build, delete .venv first.")
+    if env.site is None:
+        env.create()
+    wanted = requirements(env.root, options.command == "test")
+    missing = [line for line in wanted if name_of(line) not in env.packages]
+    pending = [line for line in wanted if line not in env.record.get("installed", [])] + missing
+    if not pending:
+        return
+    worked_before = env.record.get("installed") and not missing
+    try:
+        install(env, options, wanted, pending)
+    except SetupError as error:
+        # A failed update must not lock anyone out of a class, nor out of the doctor.
+        env.look()
+        usable = options.command == "doctor" or (options.command == "lab" and worked_before)
+        if not (usable and PROJECT in env.packages):
+            raise
+        say("{}\nGoing on with what is installed.".format(error))
+
+
+def parse(arguments):
+    # type: (list[str]) -> tuple[argparse.Namespace, list[str]]
+    parser = argparse.ArgumentParser(prog="start.py", add_help=False, allow_abbrev=False)
+    parser.add_argument("--cpu", action="store_true")
+    parser.add_argument("--wheels", metavar="DIR", type=Path)
+    parser.add_argument("-h", "--help", action="store_true")
+    options, rest = parser.parse_known_args(arguments)
+    options.command = "lab"
+    if rest and not rest[0].startswith("-"):
+        options.command = rest.pop(0)
+    if options.command not in ("lab", "test", "doctor"):
+        parser.error("no command {!r}; try test, doctor or --help".format(options.command))
+    if options.wheels and not any(options.wheels.glob("*.whl")):
+        parser.error("there are no wheels in {}".format(options.wheels))
+    return options, rest
+
+
+def hand_over(command):
+    # type: (list[str]) -> int
+    """Let `command` have the terminal, Ctrl-C and the exit status."""
+    if os.name != "nt":
+        os.execv(command[0], command)
+    signal.signal(signal.SIGINT, lambda *_: None)  # Windows sends Ctrl-C to the child as well
+    return subprocess.call(command)
+
+
+def main(arguments):
+    # type: (list[str]) -> int
+    options, rest = parse(arguments)
+    if options.help:
+        print(__doc__)
+        return 0
+    try:
+        env = Environment(ROOT)
+        set_up(env, options)
+    except (SetupError, OSError) as error:
+        print("\n{}".format(error), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("\nStopped. Run start.py again to carry on.", file=sys.stderr)
+        return 130
+    os.chdir(ROOT)
+    module = {
+        "lab": ["gan_utils", "lab", "my-lessons"],
+        "test": ["pytest", "--nbval"],
+        "doctor": ["gan_utils", "doctor"],
+    }[options.command]
+    return hand_over([str(env.python), "-m"] + module + rest)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
