@@ -183,12 +183,9 @@ def pip_advice(options):
     source = "The network is down. To install without it, use --wheels (docs/install.md)."
     if options.wheels:
         source = "A wheel is missing, or was fetched for another system or Python version."
-    causes = [
-        source,
-        "The disk, or the folder for temporary files, is full.",
-        "PyTorch has no build for Python {}.{} yet. Delete .venv and use an older Python, 3.11 "
-        "or later.".format(*sys.version_info),
-    ]
+    causes = [source, "The disk, or the folder for temporary files, is full."]
+    if sys.version_info[:2] > (3, 14):
+        causes.append("PyTorch has no build for this Python yet. Delete .venv and use Python 3.13.")
     if os.name == "nt":
         causes.append("A path is too long for Windows. Move the course nearer to the drive's top.")
     heading = "pip failed; its message is above. Run the same command to carry on. Usual causes:"

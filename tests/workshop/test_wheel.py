@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import site
 import subprocess
 import sys
 import sysconfig
@@ -50,7 +49,7 @@ def install(source, folder):
     venv.create(folder, symlinks=os.name != "nt")
     paths = sysconfig.get_paths("venv", vars={"base": str(folder), "platbase": str(folder)})
     # Python does not follow .pth files in a borrowed folder, so the checkout stays out of sight.
-    borrowed = "\n".join(site.getsitepackages())
+    borrowed = "\n".join(path for path in sys.path if path.endswith("-packages"))
     Path(paths["purelib"], "borrowed.pth").write_text(borrowed, encoding="utf-8")
     python = Path(paths["scripts"], "python")
     run(python, *PIP[1:], "install", "--ignore-installed", *OFFLINE, source, cwd=folder)
