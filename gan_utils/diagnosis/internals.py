@@ -12,6 +12,13 @@ from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 
 SavedState = Literal["alive", "freed", "stale"]
 
+MODULE_CALL = torch.nn.Module._call_impl.__code__
+FUNCTION_CALL = vars(torch.autograd.Function)["apply"].__func__.__code__
+SET_GRAD_MODE = torch._C._set_grad_enabled
+unwatched = torch._C.DisableTorchFunction  # a block that no function mode or subclass sees
+is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor  # by a torch.func transform
+next_creation_order = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+
 
 @dataclass(frozen=True)
 class Saved:
@@ -29,6 +36,35 @@ class Saved:
 def version_of(tensor: torch.Tensor) -> int:
     """How many in-place writes the tensor and its views have had."""
     return tensor._version
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The tensor that this one is a view of."""
+    return tensor._base
+
+
+def unwrap(tensor: torch.Tensor) -> torch.Tensor:
+    """The plain tensor inside the wrappers of `torch.func`."""
+    while is_wrapped(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def revive(tensor: torch.Tensor) -> torch.Tensor:
+    """Make safe a tensor that came from a weak reference, and that only C++ may still own."""
+    if hasattr(tensor, "_fix_weakref"):
+        tensor._fix_weakref()
+    return tensor
+
+
+def saved_tensors_are_hooked() -> bool:
+    """Whether tensors saved now go through hooks, as they do under a checkpoint."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def function_of(node: Node) -> type:
+    """The `autograd.Function` behind a custom node."""
+    return node._forward_cls  # type: ignore[attr-defined]
 
 
 def creation_order(node: Node) -> int:
@@ -56,25 +92,34 @@ def _read_slot(node: Node, name: str) -> list[Saved]:
         slot = getattr(node, f"_raw_saved_{name}")
     except RuntimeError:  # a freed list of tensors refuses even this
         return [Saved(name, "freed")]
-    packed = slot if isinstance(slot, tuple) else (slot,)
+    packed = [item for item in (slot if isinstance(slot, tuple) else (slot,)) if item is not None]
     # Unpacking through a hook would run the user's code: a checkpoint would recompute.
-    if any(item is not None and item.unpack_hook is not None for item in packed):
+    if any(getattr(item, "unpack_hook", None) is not None for item in packed):
         return [Saved(name, "alive")]
-    tensors = [item.data for item in packed if item is not None and item.data is not None]
     try:
-        getattr(
-            node, "saved_tensors" if name == "tensors" and _is_custom(node) else f"_saved_{name}"
-        )
+        value = getattr(node, "saved_tensors" if is_custom(node) else f"_saved_{name}")
     except RuntimeError as error:
-        versions = re.search(r"at version (\d+); expected version (\d+)", str(error))
-        if versions is None:
+        stale = stale_in(str(error))
+        if stale is None:
             return [Saved(name, "freed")]
-        now, expected = map(int, versions.groups())
-        return [_describe(name, t, expected if t._version == now else None) for t in tensors]
-    return [_describe(name, tensor, None) for tensor in tensors]
+        shape, now, expected = stale
+        # Older releases give no way to a stale tensor, so the message has to do.
+        tensors = [t for item in packed if (t := getattr(item, "data", None)) is not None]
+        described = [_describe(name, t, expected if t._version == now else None) for t in tensors]
+        return described or [Saved(name, "stale", shape, now, expected)]
+    values = value if isinstance(value, tuple) else (value,)
+    return [_describe(name, tensor, None) for tensor in values if tensor is not None]
 
 
-def _is_custom(node: Node) -> bool:
+def stale_in(message: str) -> tuple[tuple[int, ...], int, int] | None:
+    """The shape, the version and the expected version that a version error gives."""
+    found = re.search(r"\[([\d, ]*)\]\].*at version (\d+); expected version (\d+)", message, re.S)
+    if found is None:
+        return None
+    return tuple(map(int, re.findall(r"\d+", found[1]))), int(found[2]), int(found[3])
+
+
+def is_custom(node: Node) -> bool:
     return isinstance(node, torch.autograd.function.BackwardCFunction)
 
 
