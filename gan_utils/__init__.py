@@ -9,7 +9,7 @@ __version__ = "1.0.0"
 _HOMES = {
     "Critic": "models",
     "Generator": "models",
-    "Settings": "training",
+    "Settings": "settings",
     "check_device": "diagnosis.devices",
     "critic_step": "training",
     "diagnose": "diagnosis.watch",

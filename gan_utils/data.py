@@ -25,21 +25,21 @@ def load_mnist(
     """
     if folder is None and download:
         raise ValueError('download=True needs a folder, as in load_mnist("data", download=True).')
-    root = ASSETS / "mnist" if folder is None else Path(folder).expanduser()
+    root = _root(folder)
     if download and not (_find(root, "images-idx3") and _find(root, "labels-idx1")):
         _download(root)
-    pixels, labels = _read(root, "images-idx3", (28, 28)), _read(root, "labels-idx1", ())
-    if len(pixels) != len(labels):
+    images, labels = load_images(root), _read(root, "labels-idx1", ())
+    if len(images) != len(labels):
         raise ValueError(
-            f"{root} holds {len(pixels):,} images but {len(labels):,} labels. "
+            f"{root} holds {len(images):,} images but {len(labels):,} labels. "
             "The two files must come from the same data set."
         )
-    return from_pixels(pixels), labels.long()
+    return images, labels.long()
 
 
-def from_pixels(pixels: Tensor) -> Tensor:
-    """uint8 (N, 28, 28) -> float32 (N, 1, 28, 28) in [-1, 1]."""
-    return pixels.unsqueeze(1).float().div_(127.5).sub_(1)
+def load_images(folder: str | os.PathLike[str] | None = None) -> Tensor:
+    """The images of `load_mnist` alone. A GAN needs no labels, so the folder may lack them."""
+    return _read(_root(folder), "images-idx3", (28, 28)).unsqueeze(1).float().div_(127.5).sub_(1)
 
 
 def to_pixels(images: Tensor) -> Tensor:
@@ -54,12 +54,17 @@ def check_digits(images: Tensor) -> None:
     if images.shape[1:] != (1, 28, 28) or not len(images):
         raise ValueError(f"Expected images of shape (N, 1, 28, 28), not {tuple(images.shape)}.")
     low, high = images.min().item(), images.max().item()
-    if not (images.is_floating_point() and -1.001 <= low < 0 and high <= 1.001):
+    is_black_zero = 0 <= low < 0.01  # as from ToTensor or a sigmoid
+    if is_black_zero or not (images.is_floating_point() and low >= -1.001 and high <= 1.001):
         raise ValueError(
             f"Expected float images from -1 (black) to 1 (white), but these are {images.dtype} "
             f"from {low:.3g} to {high:.3g}. Scale 0..255 with `x / 127.5 - 1`, and 0..1 with "
             "`2 * x - 1`."
         )
+
+
+def _root(folder: str | os.PathLike[str] | None) -> Path:
+    return ASSETS / "mnist" if folder is None else Path(folder).expanduser()
 
 
 def _find(root: Path, kind: str) -> Path | None:

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from gan_utils.data import ASSETS, check_digits, load_mnist
+from gan_utils.data import ASSETS, check_digits, load_images
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _classifier() -> nn.Sequential:
 
 @cache
 def _real() -> Tensor:
-    return load_mnist()[0]
+    return load_images()
 
 
 @cache

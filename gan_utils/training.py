@@ -1,30 +1,18 @@
-"""The WGAN-GP training loop."""
+"""WGAN-GP training. The learning is all here; runs.py has the clock, the saving and Ctrl-C."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from gan_utils.data import load_mnist
+from gan_utils import distributed
 from gan_utils.losses import gradient_penalty
-from gan_utils.models import Critic, Generator
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    batch_size: int = 32
-    learning_rate: float = 4e-3
-    betas: tuple[float, float] = (0.0, 0.9)
-    penalty_weight: float = 10.0
-    penalty_every: int = 4
-
-
-@dataclass
-class Run:
-    generator: nn.Module
-    critic: nn.Module
-    history: dict[str, list[float]]
+from gan_utils.models import latent_size_of
+from gan_utils.runs import Run, start_run
+from gan_utils.settings import Settings
+from gan_utils.supervision import supervise
 
 
 def critic_step(
@@ -35,51 +23,96 @@ def critic_step(
     *,
     penalty_weight: float = 10.0,
 ) -> dict[str, float]:
-    fake = fake.detach()
+    """Teach the critic to score `real` above `fake`, with a slope near 1 between them.
+
+    Returns "score_gap" and, unless its weight is 0, the unweighted "penalty".
+    """
+    if real.shape != fake.shape:
+        raise ValueError(
+            f"The real batch has shape {tuple(real.shape)}, but the generator's has "
+            f"{tuple(fake.shape)}. They must be equal."
+        )
+    fake = fake.detach()  # this loss must not reach the generator
     real_scores, fake_scores = critic(torch.cat([real, fake])).chunk(2)
-    gap = real_scores.mean() - fake_scores.mean()
-    penalty = gradient_penalty(critic, real, fake) if penalty_weight else torch.zeros(())
-    optimizer.zero_grad()
-    (penalty_weight * penalty - gap).backward()
-    optimizer.step()
-    return {"gap": gap.item(), "penalty": penalty.item()}
+    terms = {"score_gap": real_scores.mean() - fake_scores.mean()}
+    loss = -terms["score_gap"]
+    if penalty_weight:
+        terms["penalty"] = gradient_penalty(critic, real, fake)
+        loss = loss + penalty_weight * terms["penalty"]
+    _descend(optimizer, loss, "critic")
+    return {name: term.item() for name, term in terms.items()}
 
 
 def generator_step(critic: nn.Module, optimizer: Optimizer, fake: Tensor) -> dict[str, float]:
+    """Teach the generator, whose `optimizer` this is, to raise the score of its `fake`.
+
+    Returns "generator_loss". The critic's gradients are left alone.
+    """
+    if not fake.requires_grad:
+        raise ValueError("fake is detached from the generator, which could learn nothing from it.")
     loss = -critic(fake).mean()
-    optimizer.zero_grad()
-    loss.backward(inputs=[p for group in optimizer.param_groups for p in group["params"]])
-    optimizer.step()
+    _descend(optimizer, loss, "generator")
     return {"generator_loss": loss.item()}
 
 
-def train(
-    generator=None,
-    critic=None,
-    data=None,
-    *,
-    steps=None,
-    seconds=None,
-    seed=0,
-    device=None,
-    settings=None,
-):
-    settings = settings or Settings()
-    torch.manual_seed(seed)
-    generator, critic = generator or Generator(), critic or Critic()
-    data = load_mnist()[0] if data is None else data
-    g, c = (
-        torch.optim.Adam(n.parameters(), settings.learning_rate, settings.betas, fused=True)
-        for n in (generator, critic)
-    )
-    history = {"gap": [], "penalty": [], "generator_loss": []}
-    for step in range(steps or 1000):
+def _descend(optimizer: Optimizer, loss: Tensor, name: str) -> None:
+    if not loss.isfinite():
+        raise FloatingPointError(
+            f"The {name}'s loss is {loss.item()}, so training stopped before this update. Try "
+            "lower learning rates, as in Settings.paper(), and look for a log, root or division "
+            "in the networks."
+        )
+    weights = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
+    optimizer.zero_grad()
+    loss.backward(inputs=weights)  # no time is spent on the other network's gradients
+    optimizer.step()
+
+
+def _iteration(run: Run, generator: nn.Module, critic: nn.Module) -> dict[str, float]:
+    """One step of the run. Under torchrun, `generator` and `critic` are the run's, wrapped."""
+    settings, data = run.settings, run.data
+    noise_shape = (settings.batch_size, latent_size_of(run.generator))
+    losses = {}
+    for turn in range(settings.critic_steps):
         real = data[torch.randint(len(data), (settings.batch_size,))]
-        fake = generator(torch.randn(len(real), generator.latent_size))
-        weight = settings.penalty_weight * (step % settings.penalty_every == 0)
-        for name, value in (
-            critic_step(critic, c, real, fake, penalty_weight=weight)
-            | generator_step(critic, g, fake)
-        ).items():
-            history[name].append(value)
-    return Run(generator, critic, history)
+        fake = generator(torch.randn(noise_shape).to(data))
+        is_due = (run.step * settings.critic_steps + turn) % settings.penalty_every == 0
+        weight = settings.penalty_weight if is_due else 0.0
+        losses |= critic_step(critic, run.critic_opt, real, fake, penalty_weight=weight)
+    if not settings.reuse_fake:
+        fake = generator(torch.randn(noise_shape).to(data))
+    return losses | generator_step(run.critic, run.generator_opt, fake)
+
+
+def train(
+    generator: nn.Module | None = None,
+    critic: nn.Module | None = None,
+    data: Tensor | None = None,
+    *,
+    steps: int | None = None,
+    seconds: float | None = None,
+    seed: int | None = None,
+    device: str | torch.device | None = None,
+    settings: Settings | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    on_step: Callable[[Run], object] | None = None,
+    progress: bool = True,
+) -> Run:
+    """Train a WGAN-GP for `steps` generator steps, or for `seconds` (60 if neither is given).
+
+    The networks default to the package's, and `data` to the bundled digits. Your own networks
+    are trained in place, and your generator needs a `latent_size` attribute. `seed` (default 0)
+    seeds PyTorch's global random stream. `device` defaults to the best one present.
+
+    Checkpoints go to the folder `out`, and `resume=True` carries on from the one there. Ctrl-C
+    finishes the step, saves and returns. `on_step(run)` is called after each step, off the clock.
+    """
+    run = start_run(
+        generator, critic, data,
+        steps=steps, seconds=seconds, seed=seed, device=device, settings=settings,
+        out=out, resume=resume,
+    )  # fmt: skip
+    with distributed.in_step(run.generator, run.critic) as networks:
+        supervise(run, lambda: _iteration(run, *networks), on_step=on_step, progress=progress)
+    return run

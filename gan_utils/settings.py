@@ -1,0 +1,51 @@
+"""The numbers of a training recipe."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The defaults are tuned for the package's own networks. Lesson 12 says what each one buys."""
+
+    batch_size: int = 32
+    generator_lr: float = 2e-3
+    critic_lr: float = 4e-3
+    betas: tuple[float, float] = (0.0, 0.9)  # Adam's
+    decay: float = 0.7  # over this last share of the run, both rates fall linearly to 0
+    critic_steps: int = 1  # for each generator step
+    penalty_weight: float = 2.5
+    penalty_every: int = 4  # critic steps
+    reuse_fake: bool = True  # the generator learns from the batch that the critic just saw
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "betas", tuple(map(float, self.betas)))  # Adam refuses ints
+        for name in ("batch_size", "critic_steps", "penalty_every"):
+            require_count(name, getattr(self, name))
+        for name in ("generator_lr", "critic_lr", "penalty_weight"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise ValueError(f"{name} must be finite and 0 or more, not {getattr(self, name)}.")
+        if not 0 <= self.decay <= 1:
+            raise ValueError(f"decay is a share of the run, from 0 to 1, not {self.decay}.")
+        for name in ("generator_lr", "critic_lr", "penalty_weight", "decay"):
+            object.__setattr__(self, name, float(getattr(self, name)))  # no NumPy in checkpoints
+
+    @classmethod
+    def paper(cls) -> "Settings":
+        """Algorithm 1 of Gulrajani et al., "Improved Training of Wasserstein GANs" (2017)."""
+        return cls(
+            batch_size=64,
+            generator_lr=1e-4,
+            critic_lr=1e-4,
+            betas=(0.0, 0.9),
+            decay=0.0,
+            critic_steps=5,
+            penalty_weight=10.0,
+            penalty_every=1,
+            reuse_fake=False,
+        )
+
+
+def require_count(name: str, value: object) -> None:
+    if not isinstance(value, int) or value < 1:
+        raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")
