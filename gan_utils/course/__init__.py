@@ -6,11 +6,12 @@ require_supported_torch()  # before the imports that an old torch would fail on
 
 from gan_utils.course.errors import expect_error, short_error  # noqa: E402
 from gan_utils.course.exercises import check, show_progress  # noqa: E402
-from gan_utils.course.measures import difference, gradient_of, weights_of  # noqa: E402
+from gan_utils.course.measures import difference, gradient_of, saved_bytes, weights_of  # noqa: E402
 from gan_utils.course.views import about, draw_graph, listing, picture, table  # noqa: E402
-from gan_utils.course.widgets import explore  # noqa: E402
+from gan_utils.course.widgets import Statements, explore  # noqa: E402
 
 __all__ = [
+    "Statements",
     "about",
     "check",
     "difference",
@@ -20,6 +21,7 @@ __all__ = [
     "gradient_of",
     "listing",
     "picture",
+    "saved_bytes",
     "short_error",
     "show_progress",
     "start_lesson",

@@ -1,9 +1,11 @@
-"""Compare gradients and weights."""
+"""Measure gradients, weights and graphs."""
 
 from collections.abc import Iterable
 
 import torch
 from torch import nn
+
+from gan_utils.diagnosis.graph import snapshot
 
 
 def _flat(tensors: torch.Tensor | Iterable[torch.Tensor]) -> torch.Tensor:
@@ -30,3 +32,8 @@ def difference(
         raise ValueError(f"cannot compare {len(value)} numbers with {len(reference)}")
     gap = (value - reference).norm()
     return 0.0 if gap == 0 else float(gap / reference.norm())
+
+
+def saved_bytes(*tensors: torch.Tensor) -> int:
+    """Memory in the saved tensors of the graphs behind `tensors`, each storage counted once."""
+    return snapshot({str(i): tensor for i, tensor in enumerate(tensors)}).saved_bytes

@@ -17,13 +17,13 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from gan_utils import palette
-from gan_utils.diagnosis.drawing import DPI
 from gan_utils.diagnosis.graph import snapshot
 from gan_utils.diagnosis.picture import GraphPicture
 
 CODE_STYLE = (
     "margin:0;padding:0;background:none;color:inherit;white-space:pre-wrap;line-height:1.45;"
-    "font-family:var(--jp-code-font-family,monospace);font-size:13px;overflow-wrap:anywhere"
+    "font-family:var(--jp-code-font-family,monospace);font-size:13px;"
+    "word-break:normal;overflow-wrap:anywhere"
 )
 _MARKS = {"✓": palette.OTHER, "✗": palette.FAULT, "⚠": palette.GENERATOR}
 
@@ -39,6 +39,16 @@ class View:
     def width(self) -> int:
         """Of the PNG on screen: half its pixels, to stay sharp on a dense display."""
         return int.from_bytes((self.png or b"")[16:20]) // 2
+
+    def as_html(self) -> str:
+        if self.png is None:
+            return self.html or escape(self.text)
+        height = int.from_bytes(self.png[20:24]) // 2  # given, so that a redraw moves nothing
+        return (
+            f'<img src="data:image/png;base64,{base64.b64encode(self.png).decode()}" '
+            f'alt="{escape(self.text)}" width="{self.width}" height="{height}" '
+            'style="max-width:100%;height:auto">'
+        )
 
     def __repr__(self) -> str:
         return self.text
@@ -62,7 +72,7 @@ def about(value: SupportsFloat, spec: str = ".3g") -> str:
 def picture(figure: Figure, alt: str) -> View:
     """The figure as a PNG, with `alt` for readers who cannot see it."""
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=DPI * 1.15, facecolor="white")
+    figure.savefig(png, format="png", dpi=190, facecolor="white")
     plt.close(figure)
     return View(alt, png=png.getvalue())
 
@@ -73,12 +83,15 @@ def draw_graph(tensors: Mapping[str, torch.Tensor], title: str = "", **networks:
     return View(drawn.summary(), png=drawn.png(), long_text=str(drawn))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> View:
-    """A cell that starts with ✓, ✗ or ⚠ is tinted."""
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, summary: str = "") -> View:
+    """A cell that starts with ✓, ✗ or ⚠ is tinted.
+
+    Give a `summary` when the rows depend on the machine: it becomes the plain-text form.
+    """
     cells = [[str(cell) for cell in row] for row in rows]
     # No padding to a common width: it would make the text depend on a measured number's digits.
     text = "\n".join(" | ".join(row) for row in [list(header), *cells])
-    return View(text, table_html(header, cells))
+    return View(summary or text, table_html(header, cells), long_text=text)
 
 
 def table_html(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

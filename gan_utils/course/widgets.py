@@ -21,10 +21,9 @@ class Explorer(ipywidgets.VBox):
         self.draw, self.controls = draw, controls
         self.views: Sequence[View] = []
         row = {"flex_flow": "row wrap", "align_items": "flex-start", "grid_gap": "4px 20px"}
-        self.canvas = ipywidgets.Box(layout=row)
-        self.problem = ipywidgets.HTML()
+        self.canvas = ipywidgets.HTML()
         bar = ipywidgets.Box(list(controls.values()), layout=row)
-        super().__init__([bar, self.canvas, self.problem])
+        super().__init__([bar, self.canvas])
         self.redraw()
         for control in controls.values():
             control.observe(self.redraw, "value")
@@ -33,21 +32,48 @@ class Explorer(ipywidgets.VBox):
         try:
             drawn = self.draw(**{name: control.value for name, control in self.controls.items()})
         except Exception as error:  # Jupyter would hide it in the log, and leave an old picture
-            self.problem.value = panel(escape(f"Could not redraw: {error!r}"), palette.FAULT)
+            self.canvas.value = panel(escape(f"Could not redraw: {error!r}"), palette.FAULT)
             raise
-        self.problem.value = ""
         self.views = [drawn] if isinstance(drawn, View) else drawn
-        kinds = [ipywidgets.Image if view.png else ipywidgets.HTML for view in self.views]
-        if kinds != [type(child) for child in self.canvas.children]:  # reuse avoids flicker
-            self.canvas.children = [kind(layout={"max_width": "100%"}) for kind in kinds]
-        for child, view in zip(self.canvas.children, self.views, strict=True):
-            with child.hold_sync():
-                child.value = view.png or view.html
-                if view.png:
-                    child.width, child.tooltip = str(view.width), view.text
+        parts = "".join(f"<div>{view.as_html()}</div>" for view in self.views)
+        row = "display:flex;flex-wrap:wrap;gap:8px 20px;align-items:flex-start;line-height:1.4"
+        self.canvas.value = f'<div style="{row}">{parts}</div>'
+
+
+class Statements(ipywidgets.VBox, ipywidgets.ValueWidget):
+    """A control whose value is the ticked lines of code, in the order that the learner chose."""
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        self.rows = [self._row(line) for line in lines]
+        super().__init__(self.rows)
+        self._update()
+
+    def _row(self, line: str) -> ipywidgets.HBox:
+        tick = ipywidgets.Checkbox(True, description=line, indent=False)
+        buttons = [
+            ipywidgets.Button(description=sign, tooltip=f"Move {word}", layout={"width": "36px"})
+            for sign, word in [("↑", "up"), ("↓", "down")]
+        ]
+        row = ipywidgets.HBox([*buttons, tick])
+        tick.observe(self._update, "value")
+        buttons[0].on_click(lambda _: self._move(row, -1))
+        buttons[1].on_click(lambda _: self._move(row, +1))
+        return row
+
+    def _move(self, row: ipywidgets.HBox, by: int) -> None:
+        position = self.rows.index(row)
+        self.rows.insert(max(position + by, 0), self.rows.pop(position))
+        self.children = self.rows
+        self._update()
+
+    def _update(self, _change: object = None) -> None:
+        ticks = [row.children[-1] for row in self.rows]
+        self.value = tuple(tick.description for tick in ticks if tick.value)
 
 
 def _control(name: str, choices: Any, start: Any) -> ipywidgets.ValueWidget:
+    if isinstance(choices, Statements):
+        return choices
     label = {"description": name.replace("_", " "), "style": {"description_width": "initial"}}
     if choices is bool:
         return ipywidgets.Checkbox(bool(start), indent=False, layout={"width": "auto"}, **label)

@@ -18,8 +18,8 @@ from matplotlib.textpath import text_to_path
 
 from gan_utils import palette
 
-DPI = 144  # twice the 72 points of an inch, so that a half-size display stays sharp
-WIDEST = 760  # points; a graph that would be wider from left to right is drawn downwards
+DPI = 160  # shown at half size, which stays sharp on a dense display
+WIDEST = 720  # points; a graph that would be wider from left to right is drawn downwards
 _MARGIN, _LINE, _INK = 10, 15, "#1F2937"
 _HEADING = FontProperties(family=["DejaVu Sans"], size=12)
 _BOLD = FontProperties(family=["DejaVu Sans"], size=12, weight="bold")

@@ -11,17 +11,18 @@ from tests.lessons.notebooks import LESSONS, read
 MOVE_EVERY_CONTROL = """
 def move_every_control():
     import gc
-    from gan_utils.course.widgets import Explorer
+    from gan_utils.course.widgets import Explorer, Statements
 
     explorers = [found for found in gc.get_objects() if type(found) is Explorer]
     for explorer in explorers:
         for name, control in explorer.controls.items():
             start, seen = control.value, set()
             options = getattr(control, "options", [False, True])
+            if isinstance(control, Statements):
+                options = [start, start[1:], start[::-1]]
             for value in options if len(options) <= 12 else [options[0], options[-1]]:
                 control.value = value
-                seen.add(tuple(bytes(c.value) if hasattr(c, "format") else c.value
-                               for c in explorer.canvas.children))
+                seen.add(explorer.canvas.value)
             control.value = start
             assert len(seen) > 1, f"the control {name!r} changes nothing"
     return len(explorers)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gan_utils.course.exercises import Miss
-from gan_utils.course.measures import difference, weights_of
+from gan_utils.course.measures import difference, gradient_of, weights_of
 from gan_utils.diagnosis.graph import snapshot
 
 BATCH, NOISE, FEATURES = 6, 4, 10
@@ -21,6 +21,11 @@ TOLERANCE = 1e-3  # far above float32 rounding, and far below any of the faults
 
 def perceptron(inputs: int, outputs: int, *last: nn.Module) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, 12), nn.Tanh(), nn.Linear(12, outputs), *last)
+
+
+def batch() -> tuple[Tensor, Tensor]:
+    """Real samples, and noise."""
+    return torch.randn(BATCH, FEATURES).tanh(), torch.randn(BATCH, NOISE)
 
 
 def bce(scores: Tensor, label: int) -> Tensor:
@@ -38,13 +43,21 @@ def require_tensor(value: Any, what: str, shape: tuple[int, ...] | None = None) 
     return value
 
 
-def is_close(yours: Tensor, target: Tensor) -> bool:
-    return yours.numel() == target.numel() and difference(yours, target) < TOLERANCE
+def is_close(yours: Tensor, target: Tensor, tolerance: float = TOLERANCE) -> bool:
+    return yours.numel() == target.numel() and difference(yours, target) < tolerance
 
 
 def require_close(yours: Tensor, target: Tensor, why: str) -> None:
     if not is_close(yours, target):
         raise Miss(why, yours, target)
+
+
+def require_gradient(network: nn.Module, target: Tensor, name: str) -> None:
+    yours = gradient_of(network)
+    if not yours.any():
+        raise Miss(f"No error, but the {name} got no gradient. The path to its weights is cut.")
+    why = f"No error, but the {name}'s gradient is {difference(yours, target):.0%} off."
+    require_close(yours, target, f"{why} Is a part of the path cut, or hidden from autograd?")
 
 
 def reference_gradient(loss: Tensor, network: nn.Module) -> Tensor:
@@ -105,7 +118,10 @@ Reference = Callable[[TinyGan, Tensor, Tensor], None]
 
 
 def require_same_training(
-    step: Callable[..., Any], reference: Reference, faults: Mapping[str, Reference] | None = None
+    step: Callable[..., Any],
+    reference: Reference,
+    faults: Mapping[str, Reference] | None = None,
+    may_retain: bool = False,
 ) -> None:
     """Run `step(generator, critic, generator_opt, critic_opt, real, noise)` three times.
 
@@ -118,10 +134,10 @@ def require_same_training(
     for name, optimizer in zip(yours.networks(), optimizers, strict=True):
         optimizer.register_step_post_hook(lambda *_, name=name: stepped.append(name))
     for iteration in (1, 2, 3):
-        real, noise = torch.randn(BATCH, FEATURES).tanh(), torch.randn(BATCH, NOISE)
+        real, noise = batch()
         before, target = deepcopy(yours), deepcopy(yours)
         reference(target, real, noise)
-        with refusing_retained_graphs(yours.generator, yours.critic):
+        with refusing_retained_graphs(*([] if may_retain else yours.networks().values())):
             step(yours.generator, yours.critic, *optimizers, real, noise)
             moved, wanted = _updates(before, yours), _updates(before, target)
             wrong = [name for name in moved if not is_close(moved[name], wanted[name])]

@@ -1,0 +1,40 @@
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+from gan_utils.course.checks import kit
+from gan_utils.course.checks.kit import TinyGan, bce, descend
+from gan_utils.course.exercises import Miss, exercise
+
+
+def _generator_helps_critic(gan: TinyGan, real: Tensor, noise: Tensor) -> None:
+    fake = gan.generator(noise)
+    critic_loss = bce(gan.critic(real), 1) + bce(gan.critic(fake), 0)
+    descend(gan.generator, bce(gan.critic(fake), 1) + critic_loss)
+    descend(gan.critic, critic_loss)
+
+
+_FAULTS = {
+    "The critic's loss leaks into the generator's update.": _generator_helps_critic,
+    "The generator was judged by the critic after its step. Keep the order.": kit.critic_first,
+}
+
+
+@exercise("03.1", "Silenced, not cured")
+def silenced(step: Callable[..., Any]) -> str:
+    kit.require_same_training(step, kit.generator_first, _FAULTS)
+    return "Each network learns from its own loss, and no graph is retained."
+
+
+@exercise("03.2", "One score, on purpose")
+def one_score(step: Callable[..., Any]) -> str:
+    def counted(generator: nn.Module, critic: nn.Module, *rest: Any) -> None:
+        seen: list[int] = []
+        with critic.register_forward_hook(lambda _m, _i, scores: seen.append(len(scores))):
+            step(generator, critic, *rest)
+        if sum(seen) > 2 * kit.BATCH:
+            raise Miss("The critic may see the real batch once and the fake batch once.")
+
+    kit.require_same_training(counted, kit.generator_first, _FAULTS, may_retain=True)
+    return "One forward pass gave both networks the right gradient."

@@ -1,0 +1,31 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from gan_utils.course.checks import kit, penalties
+from gan_utils.course.exercises import Miss, exercise
+
+
+@exercise("05.1", "Slopes on images")
+def slopes_on_images(slopes: Callable[..., Any]) -> str:
+    critic, images = kit.perceptron(16, 1), torch.randn(kit.BATCH, 1, 4, 4)
+    wanted = penalties.own_gradients(critic, images.flatten(1)).norm(dim=1)
+    target = kit.reference_gradient(wanted.sum(), critic)
+
+    yours = kit.require_tensor(slopes(critic, images), "result", (kit.BATCH,))
+    if kit.is_close(yours * kit.BATCH, wanted):
+        raise Miss("Your slopes are too small by the batch size.", yours, wanted)
+    kit.require_close(yours, wanted, "These are not the lengths of the scores' gradients.")
+    if yours.grad_fn is None:
+        raise Miss(penalties.NO_GRAPH)
+    yours.sum().backward()
+    kit.require_gradient(critic, target, "critic")
+    return "The slopes are right, and they can be differentiated."
+
+
+@exercise("05.2", "Write the penalty")
+def write_the_penalty(penalty: Callable[..., Any]) -> str:
+    real, fake = torch.randn(2, kit.BATCH, kit.FEATURES)
+    penalties.require_penalty(penalty, kit.TinyGan.new().critic, real, fake)
+    return "Value and gradient match a reference that takes one sample at a time."

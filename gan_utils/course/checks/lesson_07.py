@@ -1,0 +1,51 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gan_utils.course.checks import kit
+from gan_utils.course.exercises import Miss, exercise
+from gan_utils.course.measures import difference
+
+
+def _jacobian(critic: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+    return torch.autograd.functional.jacobian(lambda x: critic(x).flatten(), batch)
+
+
+@exercise("07.1", "Uncouple a critic")
+def uncouple(make_critic: Callable[..., Any]) -> str:
+    critic, images = make_critic(), torch.randn(kit.BATCH, 1, 28, 28)
+    if not isinstance(critic, nn.Module):
+        raise Miss("`make_critic` should return an `nn.Module`.")
+    critic.train()
+    kit.require_tensor(critic(images), "critic's output", (kit.BATCH, 1))
+    jacobian = _jacobian(critic, images)
+    own = jacobian[range(kit.BATCH), range(kit.BATCH)]
+    why = "In training mode, a score still depends on the other samples."
+    kit.require_close(jacobian.sum(0), own, why)
+
+    # Whatever normalises the first layer's output makes the critic blind to that output's scale.
+    first = next(module for module in critic.modules() if list(module.parameters(recurse=False)))
+    with first.register_forward_hook(lambda _layer, _inputs, output: 10 * output):
+        scaled = _jacobian(critic.eval(), images)
+    if not difference(scaled, _jacobian(critic, images)) < 0.01:
+        raise Miss("The samples are independent, but the first convolution is not normalised.")
+    return "It normalises, and each score depends on its own sample alone."
+
+
+@exercise("07.2", "A test for any critic")
+def coupling_test(coupling: Callable[..., Any]) -> str:
+    batch, head = torch.randn(kit.BATCH, kit.FEATURES), kit.TinyGan.new().critic
+    critics: dict[str, Callable[[Tensor], Tensor]] = {
+        "a critic with BatchNorm": nn.Sequential(nn.BatchNorm1d(kit.FEATURES), head),
+        "a critic that subtracts the batch's mean": lambda x: head(x - x.mean(0)),
+        "a sound critic": head,
+    }
+    for name, critic in critics.items():
+        wanted = _jacobian(critic, batch)[0, 1:].norm()
+        answer = coupling(critic, batch.clone())
+        answer = torch.tensor(float(answer)) if isinstance(answer, int | float) else answer
+        why = f"That is not the first score's gradient on the other samples, for {name}."
+        kit.require_close(kit.require_tensor(answer, "result", ()), wanted, why)
+    return "It catches BatchNorm and hand-written coupling, and clears a sound critic."

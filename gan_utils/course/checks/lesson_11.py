@@ -1,0 +1,52 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gan_utils.course.checks import kit
+from gan_utils.course.checks.kit import TinyGan, bce, descend
+from gan_utils.course.exercises import Miss, exercise
+
+
+@exercise("11.1", "Whose gradient is this?")
+def whose_gradient(step: Callable[..., Any]) -> str:
+    def leaking(gan: TinyGan, real: Tensor, noise: Tensor) -> None:
+        fake = gan.generator(noise)
+        descend(gan.generator, bce(gan.critic(fake), 1))
+        scores = gan.critic(fake.detach())
+        descend(gan.critic, bce(gan.critic(real), 1) + bce(scores, 0) + bce(scores, 1))
+
+    faults = {
+        "The generator's loss leaks into the critic's update.": leaking,
+        "Keep the order: the generator goes first.": kit.critic_first,
+    }
+    kit.require_same_training(step, kit.generator_first, faults)
+    return "Each network learns from its own loss alone."
+
+
+@exercise("11.2", "Find the cut")
+def find_the_cut(generator_loss: Callable[..., Any]) -> str:
+    generator, noise = TinyGan.new().generator, kit.batch()[1]
+    critics = [TinyGan.new().critic for _ in range(3)]
+    wanted = bce(torch.cat([critic(generator(noise)) for critic in critics]), 1)
+    target = kit.reference_gradient(wanted, generator)
+    loss = kit.require_tensor(generator_loss(critics, generator(noise)), "loss", ())
+    kit.require_close(loss, wanted, "The value should be the mean of the critics' losses.")
+    loss.backward()
+    kit.require_gradient(generator, target, "generator")
+    return "Every critic's loss reaches the generator."
+
+
+@exercise("11.3", "A confident critic")
+def confident_critic(critic_loss: Callable[..., Any]) -> str:
+    scores = torch.tensor([[-40.0, -1.0, 2.0, 40.0], [40.0, 0.5, -3.0, -40.0]], requires_grad=True)
+    loss = kit.require_tensor(critic_loss(*scores), "loss", ())
+    if not loss.isfinite():
+        raise Miss(f"The loss is {loss.item()}. In float32, `sigmoid(40)` is exactly 1.")
+    loss.backward()
+    labels = torch.tensor([[1.0], [0.0]])
+    yours = torch.zeros_like(scores) if scores.grad is None else scores.grad
+    why = "The loss is finite, but the gradient is wrong. A confident mistake should pull hardest."
+    kit.require_close(yours, (scores.detach().sigmoid() - labels) / 4, why)
+    return "The loss is finite, and even the worst mistake has its gradient."

@@ -1,0 +1,28 @@
+from tests.lessons.attempts import code, solution, starter
+
+WRONG = {
+    "05.1": [
+        starter("scores,", "scores.sum(),", says="not computed from the very tensor"),
+        solution("create_graph", "retain_graph", says="has no graph"),
+        solution(".sum()", ".mean()", says="too small by the batch size"),
+        solution(", create_graph=True", "", "dim=1)", "dim=1).requires_grad_()", says="no graph"),
+    ],
+    "05.2": [
+        solution("create_graph", "retain_graph", says="has no graph"),
+        solution(".detach()", "", says="reaches the generator"),
+        solution(".requires_grad_()", "", says="not tracking"),
+        solution("gradient.norm", "gradient.detach().requires_grad_().norm", says="no gradient"),
+        solution("norm(dim=1)", "norm()", says="one norm for the whole batch"),
+        solution(".square()", ".abs()", says="not the mean of"),
+    ],
+}
+ALSO_RIGHT = {
+    "05.1": [
+        code(
+            "def slopes(critic, images):\n"
+            "    slope = torch.func.grad(lambda image: critic(image.flatten()).sum())\n"
+            "    return torch.vmap(slope)(images).flatten(1).norm(dim=1)"
+        )
+    ],
+    "05.2": [solution(".sum(), mixed", ", mixed, torch.ones(len(real), 1)")],
+}

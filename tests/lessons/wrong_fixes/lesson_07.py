@@ -1,0 +1,19 @@
+from tests.lessons.attempts import solution, starter
+
+WRONG = {
+    "07.1": [
+        starter("BatchNorm2d(6)", "GroupNorm(1, 6)", says="still depends"),
+        starter("(16, 1),\n    )", "(16, 1),\n    ).eval()", says="still depends"),
+        starter("2d(6)", "2d(6, track_running_stats=False)", says="still depends"),
+        starter("BatchNorm2d", "Identity", "BatchNorm1d", "Identity", says="not normalised"),
+    ],
+    "07.2": [
+        solution("[0].sum()", ".sum()", says="not the first score's gradient"),
+        solution("[1:]", "", says="not the first score's gradient"),
+        starter("...", "0", says="BatchNorm"),
+    ],
+}
+ALSO_RIGHT = {
+    "07.1": [starter("BatchNorm2d", "InstanceNorm2d", "BatchNorm1d", "Identity")],
+    "07.2": [solution(".norm()", ".square().sum().item() ** 0.5")],
+}

@@ -1,0 +1,25 @@
+from tests.lessons.attempts import solution, starter
+
+WRONG = {
+    "11.1": [
+        starter("backward()", "backward(retain_graph=True)", says="leaks into the critic"),
+        starter("critic(fake), 1", "critic(fake.detach()), 1", says="generator did not learn"),
+        starter("critic_opt.step()", "critic_opt.zero_grad(); critic_opt.step()", says="not learn"),
+    ],
+    "11.2": [
+        starter("    loss.requires_grad = True\n", "", says="graph is cut"),
+        solution(".mean()", ".sum()", says="should be the mean"),
+        solution("critic(fake)", "critic(fake.detach())", says="no gradient"),
+    ],
+    "11.3": [
+        starter(
+            "log(1 - ", "log(1e-8 + (1 - ", "(fake_scores))", "(fake_scores)))", says="hardest"
+        ),
+        starter("(fake_scores)", "(fake_scores.clamp(max=10))", says="pull hardest"),
+    ],
+}
+ALSO_RIGHT = {
+    "11.1": [starter("1).backward()", "1).backward(inputs=list(generator.parameters()))")],
+    "11.2": [solution("torch.stack(losses).mean()", "sum(losses) / len(losses)")],
+    "11.3": [starter("torch.log(1 - torch.sigmoid(fake_scores))", "F.logsigmoid(-fake_scores)")],
+}
