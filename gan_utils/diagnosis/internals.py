@@ -13,7 +13,6 @@ from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 SavedState = Literal["alive", "freed", "stale"]
 
 MODULE_CALL = torch.nn.Module._call_impl.__code__
-FUNCTION_CALL = vars(torch.autograd.Function)["apply"].__func__.__code__
 SET_GRAD_MODE = torch._C._set_grad_enabled
 unwatched = torch._C.DisableTorchFunction  # a block that no function mode or subclass sees
 is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor  # by a torch.func transform
@@ -60,6 +59,11 @@ def revive(tensor: torch.Tensor) -> torch.Tensor:
 def saved_tensors_are_hooked() -> bool:
     """Whether tensors saved now go through hooks, as they do under a checkpoint."""
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def in_function_forward() -> bool:
+    """Whether the forward of an `autograd.Function` is running."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
 def function_of(node: Node) -> type:
