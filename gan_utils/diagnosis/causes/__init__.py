@@ -1,0 +1,24 @@
+"""One check for each family of causes."""
+
+from gan_utils.diagnosis.causes.check import Check
+from gan_utils.diagnosis.causes.disconnected import Disconnected
+from gan_utils.diagnosis.causes.freed import Freed
+from gan_utils.diagnosis.causes.leak import Leak
+from gan_utils.diagnosis.causes.non_finite import NonFinite
+from gan_utils.diagnosis.causes.overwritten import Overwritten
+from gan_utils.diagnosis.causes.penalty import Penalty
+from gan_utils.diagnosis.causes.second_derivative import SecondDerivative
+from gan_utils.diagnosis.causes.stale import Stale
+from gan_utils.diagnosis.causes.starved import Starved
+
+CHECKS: tuple[type[Check], ...] = (
+    Freed,
+    Overwritten,
+    Disconnected,
+    SecondDerivative,
+    Penalty,
+    Stale,
+    Starved,
+    Leak,
+    NonFinite,
+)

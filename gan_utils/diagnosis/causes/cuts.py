@@ -1,0 +1,32 @@
+"""Name the line at which a graph was cut, and say how."""
+
+from gan_utils.diagnosis import operations as ops
+from gan_utils.diagnosis.history import Call
+from gan_utils.diagnosis.sites import Line, Site
+
+_WAYS = {
+    "detach": "detaches it",
+    "data": "takes `.data`, which has no graph",
+    "Variable": "wraps it in `Variable`, which detaches it",
+    "grad": "takes a gradient without `create_graph=True`",
+}
+
+
+def describe_cut(cut: Call, backward: Site) -> tuple[Line, str]:
+    """The line, and a phrase that continues "line 7 …"."""
+    if cut.grad_mode_off is cut.site:
+        return cut.site.outside_networks(backward), "runs with gradients switched off"
+    if cut.grad_mode_off is not None:
+        return cut.grad_mode_off.line, "switches gradients off"
+    if cut.name in _WAYS:
+        return cut.site.line, _WAYS[cut.name]
+    if cut.name in ops.EXITS | ops.CONSTRUCTORS:
+        return cut.site.line, "copies its values and drops its graph"
+    return cut.site.blamed, f"applies `{cut.name}`, through which no gradient passes"
+
+
+def freezing_line(frozen: Call, user: Site) -> Line | None:
+    """Where `requires_grad` was switched off. A helper that does so is not itself at fault."""
+    if frozen.name != "requires_grad":
+        return None
+    return frozen.site.stack[frozen.site.shared_depth(user)]

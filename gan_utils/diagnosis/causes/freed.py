@@ -1,0 +1,189 @@
+"""A backward ran into a graph that an earlier one had freed."""
+
+from gan_utils.diagnosis import flow, internals
+from gan_utils.diagnosis.causes.check import Check, may_be
+from gan_utils.diagnosis.findings import Finding, Story
+from gan_utils.diagnosis.history import Call, Failure, Leaf, Pass
+from gan_utils.diagnosis.source import assigned_name, keeping_line
+
+_RETAIN = "`retain_graph=True` would only move the error."
+
+
+class Freed(Check):
+    def on_failure(self, failure: Failure) -> None:
+        second = failure.backward
+        if second is None or not may_be(failure, "graph-reused"):
+            return
+        calls = self.history.calls_of(failure.nodes)
+        # The failed pass has freed nodes too, so a freed node counts only if it was run before.
+        freed = [
+            call
+            for node, call in calls.items()
+            if (call.freed_by or call.name == "earlier")
+            and any(saved.state == "freed" for saved in internals.saved_by(node))
+        ]
+        if freed:
+            self.findings.add_raised(self._explain(second, max(freed, key=lambda c: c.clock)))
+
+    def _explain(self, second: Pass, newest: Call) -> Finding:
+        first, graph = newest.freed_by, flow.graph_of(second.roots)
+        old = {call for call in graph if call.freed_by is first} if first else {newest}
+        old = set(flow.graph_of(old | {newest}))
+        # The tensor through which the second pass gets into the old graph.
+        ways_in = [s for call in graph if call not in old for s in call.inputs if s in old]
+        ways_in = [call for call in ways_in + second.roots if call in old and call.leaf is None]
+        shared = max(ways_in or [newest], key=lambda call: call.clock)
+        makers = {call.leaf for call in flow.graph_of([shared]) if call.leaf}
+        if first is None:
+            return self._carried_over(None, second, shared, old)
+        if first.steps and not first.fed(makers) and self._is_critics(first, shared, makers):
+            return self._not_detached(first, first, second, shared, old)
+        if self._is_from_earlier_iteration(shared, first, second):
+            return self._carried_over(first, second, shared, old)
+        for suspect in (second,) if first.steps else (first, second):
+            if self._is_critics(suspect, shared, makers):
+                return self._not_detached(suspect, first, second, shared, old)
+        return self._reused(first, second, shared, old)
+
+    def _critic_in(self, backward: Pass, shared: Call, makers: set[Leaf]) -> set[Leaf]:
+        """The weights that come after the shared tensor and are not trained with its makers."""
+        graph = flow.graph_of(backward.roots)
+        after = flow.descendants(graph, [shared], flow.carries_gradient) - {shared}
+        critic = (flow.weights_used(after) & backward.leaves) - makers
+        if not any(leaf.has_owner for leaf in makers | critic):
+            return critic  # trained by hand, and not stepped yet
+        others = [owner.leaves for owner in self.history.owners if owner.leaves.isdisjoint(makers)]
+        if any(leaf.has_owner for leaf in critic) or any(
+            owner.built for owner in self.history.owners
+        ):
+            return critic & set().union(*others)
+        return critic
+
+    def _is_critics(self, backward: Pass, shared: Call, makers: set[Leaf]) -> bool:
+        """Whether this pass trains a critic to which the shared tensor is a fake."""
+        critic = self._critic_in(backward, shared, makers)
+        if not critic or not any(leaf.is_weight or not leaf.has_owner for leaf in makers):
+            return False
+        # The real batch may have a backward of its own, just before or not yet run.
+        since = max((s.clock for s in self.history.steps if s.clock < backward.clock), default=-1)
+        mates = [p for p in self.history.passes if since < p.clock < backward.clock]
+        mates = [p for p in mates if p.leaves.isdisjoint(makers)]
+        mates += [p for step in backward.steps for p in step.passes]
+        graph = flow.graph_of(root for p in (backward, *mates) for root in p.roots)
+        everything = flow.ancestors(graph)
+        fakes = flow.descendants(everything, [shared]) | flow.made_by(everything, makers)
+        real = flow.sees_real(graph, fakes, critic)
+        if backward.steps:
+            trains_makers = any(leaf.has_owner for leaf in makers)
+            scores = flow.gives_scores(flow.layers_after(graph, fakes, critic))
+            return backward.fed(critic) and (real or (trains_makers and scores))
+        if backward in self.history.passes:
+            return real
+        # No step tells whose loss the failed pass was. Gradients are cleared for the own loss.
+        first = shared.freed_by
+        if first is None or not first.fed(makers):
+            return real and not (first and first.fed(critic))
+        cleared = any(leaf.cleared and leaf.cleared.clock > first.clock for leaf in makers)
+        return real or not cleared
+
+    def _is_from_earlier_iteration(self, shared: Call, first: Pass, second: Pass) -> bool:
+        loss = second.roots[0]
+        for other in self.history.passes:
+            same = other.site.stack == second.site.stack
+            if same and other.roots[0].site.stack == loss.site.stack:
+                if shared.clock < other.clock < loss.clock:
+                    return True
+        # Execution has jumped back in the function that holds both passes.
+        depth = first.site.shared_depth(second.site)
+        before, now = first.site.stack[depth], second.site.stack[depth]
+        return before.code is now.code and now.number < before.number
+
+    def _not_detached(
+        self, critics: Pass, first: Pass, second: Pass, fake: Call, old: set[Call]
+    ) -> Finding:
+        graph = flow.graph_of(critics.roots)
+        layers = [
+            call for call in flow.descendants(graph, [fake]) if call.uses and call is not fake
+        ]
+        on_the_way = flow.graph_of(layers)
+        entry = next((call for call in on_the_way if fake in call.inputs), fake)
+        line = entry.site.outside_networks(fake.site, critics.site)
+        story = Story("fake-not-detached", line, "the fake enters, attached")
+        built = fake.site.outside_networks(entry.site, critics.site)
+        name = assigned_name(built)
+        through = f"`{name}`" if name else "the fake"
+        start = f"The generator's graph was built on {story.cite(built, 'builds the graph')}"
+        freeing = story.cite(first.site.apart_from(second.site), "frees it")
+        failing = story.cite(second.site.apart_from(first.site), "needs it again")
+        if critics is first:
+            message = (
+                f"{start}. On {story.here}, {through} enters the critic's loss still attached, so "
+                f"the critic's backward on {freeing} ran on through the generator and freed its "
+                f"graph. The backward on {failing} needs that graph."
+            )
+        else:
+            message = (
+                f"{start} and freed by the backward on {freeing}. On {story.here}, {through} "
+                f"enters the critic's loss still attached, so the backward on {failing} runs into "
+                "the freed graph."
+            )
+        detached = f"{name or 'fake'}.detach()"
+        fix = f"Use `{detached}` on {story.here}, and in every other term of the critic's loss."
+        both = flow.graph_of(first.roots + second.roots)
+        return story.tell(message, f"{fix} {_RETAIN}", graph=both, freed=old)
+
+    def _carried_over(
+        self, first: Pass | None, second: Pass, shared: Call, old: set[Call]
+    ) -> Finding:
+        graph = flow.graph_of(second.roots)
+        user = next((c for c in graph if shared in c.inputs and c not in old), second.roots[0])
+        if first is None:
+            story = Story("graph-carried-over", user.site.outside_networks(second.site), "uses it")
+            message = (
+                f"{story.here} uses a tensor that was made before the watch began, and whose "
+                "graph has already been freed. The backward on "
+                f"{story.cite(second.site.line, 'needs the freed graph')} runs into that graph."
+            )
+            return story.tell(message, graph=graph, freed=old)
+        story = Story("graph-carried-over", keeping_line(shared.site, second.site), "keeps a graph")
+        name = assigned_name(story.line)
+        message = (
+            f"{f'`{name}`' if name else 'The tensor'} on {story.here} is kept with its graph. The "
+            f"backward on {story.cite(first.site.line, 'frees it')} freed that graph. A later "
+            f"iteration uses the same tensor on "
+            f"{story.cite(user.site.outside_networks(shared.site, second.site), 'uses it again')}"
+            f", so its backward on {story.cite(second.site.line, 'needs it again')} fails."
+        )
+        fix = (
+            f"Detach it on {story.here} if it is meant as a constant. If it should be trained, "
+            f"compute it afresh before each backward. {_RETAIN}"
+        )
+        return story.tell(message, fix, graph=graph, freed=old)
+
+    def _reused(self, first: Pass, second: Pass, shared: Call, old: set[Call]) -> Finding:
+        graph = flow.graph_of(second.roots)
+        user = next((call for call in graph if shared in call.inputs and call not in old), None)
+        stepped = self.history.last_step_at > first.clock
+        if stepped and user is not None and user.clock > first.clock:
+            line = user.site.outside_networks(shared.site, second.site)
+            story = Story("graph-reused", line, "uses the result again")
+        else:
+            story = Story("graph-reused", first.site.line, "frees it")
+        built = shared.site.outside_networks(first.site, second.site)
+        freeing = first.site.apart_from(second.site)
+        message = (
+            f"The result of {story.cite(built, 'builds the graph')} feeds two passes. The "
+            f"{'backward' if first.accumulates else '`autograd.grad`'} on "
+            f"{story.cite(freeing, 'frees it')} freed its graph, and the pass on "
+            f"{story.cite(second.site.apart_from(first.site), 'needs it again')} needs it again."
+        )
+        if stepped:
+            fix = f"Run that forward pass again after the step, or detach its result. {_RETAIN}"
+        elif first.accumulates:
+            fix = (
+                "Add the two losses and call backward once. No step comes between the passes, so "
+                f"`retain_graph=True` on {story.cite(freeing)} is right too."
+            )
+        else:
+            fix = f"Pass `retain_graph=True` on {story.cite(freeing)}: no step comes in between."
+        return story.tell(message, fix, graph=flow.graph_of(first.roots + second.roots), freed=old)

@@ -1,0 +1,141 @@
+"""A tensor changed after a node had saved it: by a step, or by an in-place op."""
+
+import math
+
+from torch import Tensor
+from torch.autograd.graph import Node
+
+from gan_utils.diagnosis import flow, internals
+from gan_utils.diagnosis.causes.check import Check, may_be
+from gan_utils.diagnosis.findings import Finding, Story, network_name
+from gan_utils.diagnosis.history import Call, Failure, Leaf, Pass, Write
+
+
+class Overwritten(Check):
+    _hidden: Finding | None = None
+
+    def before_pass(self, backward: Pass, nodes: list[Node], roots: list[Tensor]) -> None:
+        """Fused optimizers and `.data` change a weight without the version check noticing."""
+        self._hidden = None
+        last_step = self.history.last_step_at
+        calls = (self.history.stamped(node) for node in nodes)
+        older = [call for call in calls if call and call.clock < last_step]
+        changed = {leaf for call in older for leaf in call.uses if leaf.stepped_at > call.clock}
+        if not changed or self.history.saved_through_hooks:
+            return
+        tensors = ((leaf, leaf.tensor) for leaf in changed)
+        by_address = {t.untyped_storage().data_ptr(): leaf for leaf, t in tensors if t is not None}
+        for node, call in reversed(self.history.calls_of(nodes).items()):
+            for saved in internals.saved_by(node):
+                leaf = by_address.get(saved.address or -1)
+                if leaf and leaf.stepped_at > call.clock and saved.state == "alive":
+                    steps = (s for s in self.history.steps if s.clock > call.clock)
+                    if step := next((s for s in steps if leaf in s.moved), None):
+                        write = Write(step.site, step.clock, "step", step)
+                        self._hidden = _stepped(backward, call, leaf, write, raised=False)
+                        return
+
+    def after_pass(self, backward: Pass, nodes: list[Node]) -> None:
+        if self._hidden:
+            self.findings.add((self._hidden.kind, self._hidden.line), self._hidden)
+
+    def on_failure(self, failure: Failure) -> None:
+        if not may_be(failure, "inplace-overwrite"):
+            return
+        stale = internals.stale_in(failure.message)
+        if failure.backward is None:
+            self.findings.add_raised(self._refused(failure))
+        elif stale is not None:
+            self.findings.add_raised(self._trace(failure, failure.backward, stale[0]))
+        else:  # an in-place LeakyReLU whose slope loses the sign of its input
+            graph = flow.graph_of(failure.backward.roots)
+            for call in [c for c in graph if c.name == "leaky_relu" and c.alias_of][-1:]:
+                story = Story("inplace-overwrite", call.site.blamed, "overwrites its input")
+                message = f"With this slope, the LeakyReLU of {story.here} needs its input back."
+                self.findings.add_raised(story.tell(message, graph=graph))
+
+    def _refused(self, failure: Failure) -> Finding:
+        """PyTorch refuses some writes at once, and some when the written view is next used."""
+        if "another view of its base" in failure.message:
+            writes = [
+                call.origin.writes[-1]
+                for call in self.history.calls_since(self.history.last_step_at)
+                if call.origin.writes
+            ]
+            if writes:
+                site = max(writes, key=lambda write: write.clock).site
+                story = Story("inplace-overwrite", site.blamed, "writes in place")
+                user = story.cite(failure.site.line, "uses a view of the same tensor")
+                return story.tell(f"{story.here} overwrites a tensor of which {user} uses a view.")
+        story = Story("inplace-overwrite", failure.site.blamed, "writes in place")
+        if "leaf Variable" in failure.message:
+            what = "a leaf that requires grad: a weight, or a tensor marked with `requires_grad_()`"
+            fix = "If it is a weight, write inside `torch.no_grad()`. Otherwise make a new tensor."
+        else:
+            what, fix = "a view that autograd cannot follow through a write", ""
+        story.cite(failure.site.line, "" if failure.site.line is story.line else "runs the layer")
+        return story.tell(f"The in-place operation of {story.here} writes to {what}.", fix)
+
+    def _trace(self, failure: Failure, backward: Pass, shape: tuple[int, ...]) -> Finding:
+        stale = {
+            call
+            for node, call in self.history.calls_of(failure.nodes).items()
+            if any(s.state == "stale" and s.shape == shape for s in internals.saved_by(node))
+        }
+        graph = flow.graph_of(backward.roots)
+        suspects = [
+            (call, tensor.origin, write)
+            for call in graph
+            for tensor in (*call.inputs, call)
+            for write in tensor.origin.writes or ()
+            if write.clock > call.clock
+        ]
+        if not suspects:
+            saver = max(stale or backward.roots, key=lambda call: call.clock)
+            story = Story("inplace-overwrite", saver.site.blamed, "saves the tensor")
+            message = (
+                f"A tensor of shape {list(shape)}, saved on {story.here}, was changed before the "
+                f"backward on {story.cite(backward.site.line, 'needs it')}, by code that was not "
+                "watched."
+            )
+            return story.tell(message, graph=graph)
+
+        def likelihood(suspect: tuple[Call, Call, Write]) -> tuple[bool, bool, int, int]:
+            saver, tensor, write = suspect
+            fits = math.prod(tensor.shape) == math.prod(shape)
+            return saver in stale, fits, saver.clock, -write.clock
+
+        saver, tensor, write = max(suspects, key=likelihood)
+        if tensor.leaf and (tensor.leaf.is_weight or write.step):
+            return _stepped(backward, saver, tensor.leaf, write, raised=True)
+        story = Story("inplace-overwrite", write.site.blamed, "overwrites it")
+        writer = f"`{write.site.layer.name}`" if write.site.layer else f"`{write.name}`"
+        message = (
+            f"{story.cite(saver.site.blamed, 'saves a tensor')} saved a tensor of shape "
+            f"{list(shape)} for backward. The in-place {writer} of {story.here} overwrote it, and "
+            f"the backward on {story.cite(backward.site.line, 'needs the old values')} needs the "
+            "old values."
+        )
+        return story.tell(message, graph=graph)
+
+
+def _stepped(backward: Pass, saver: Call, leaf: Leaf, write: Write, raised: bool) -> Finding:
+    story = Story("step-before-backward", write.site.line, "changes the weights")
+    forward = saver.site.outside_networks(backward.site)
+    failing = story.cite(backward.site.apart_from(write.site), "needs the old weights")
+    message = (
+        f"The forward pass on {story.cite(forward, 'saves the weights')} saved the weights of "
+        f"{network_name([leaf], 'its network')}. The {'step' if write.step else 'write'} on "
+        f"{story.here} changed them, and the backward on {failing} needs the old ones."
+    )
+    if not raised:
+        way = (
+            "A fused optimizer" if write.step and write.step.owner.fused else "This kind of update"
+        )
+        message += f" {way} gets past PyTorch's check, so there is no error, only a wrong gradient."
+    fix = (
+        f"If the loss of {failing} is not meant to train that network, detach the result of "
+        f"{story.cite(forward)} in it, and drop any `retain_graph=True`. Otherwise run that "
+        "forward pass again after the change, or move the change below the backward."
+    )
+    return story.tell(message, fix, graph=flow.graph_of(backward.roots))

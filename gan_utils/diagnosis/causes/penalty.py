@@ -1,0 +1,259 @@
+"""Gradient penalties that run, and do not do their job."""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.autograd.graph import Node
+
+from gan_utils.diagnosis import flow
+from gan_utils.diagnosis.causes.check import Check
+from gan_utils.diagnosis.causes.cuts import describe_cut
+from gan_utils.diagnosis.causes.slopes import (
+    Reading,
+    Scores,
+    readings,
+    sample_layouts,
+    scores_behind,
+)
+from gan_utils.diagnosis.findings import Finding, Story
+from gan_utils.diagnosis.history import Call, Leaf, Pass, Step
+from gan_utils.diagnosis.sites import Line
+
+_STEPS_TO_WAIT = 2  # a penalty's backward may come after one step, and serve the next
+
+
+@dataclass(eq=False)
+class Slope:
+    """The gradient of a critic's output with respect to its input."""
+
+    gradient: Call
+    taken: Pass
+    point: Call
+    forward: list[Call]  # from the point to the output
+    critic: set[Leaf]
+    is_penalty: bool = False  # it has been made into a term that can only be meant as a loss
+    is_judged: bool = False
+    backward: Pass | None = None  # the last that went through it
+    steps_missed: int = 0
+
+
+class Penalty(Check):
+    def start(self) -> None:
+        self._open: list[Slope] = []
+        self._effective: set[Line] = set()  # `grad` calls that have trained something
+        self._read_until = 0
+
+    def before_pass(self, backward: Pass, nodes: list[Node], roots: list[Tensor]) -> None:
+        self._collect()
+        if not self._open:
+            return
+        order, graph = flow.ancestors(backward.roots), flow.graph_of(backward.roots)
+        upstream = set(order)
+        for slope in self._open:
+            if slope.gradient not in upstream:
+                continue
+            if slope.gradient.attached and slope.gradient in graph:
+                slope.backward = backward
+                self._judge(slope, order)
+                if not backward.accumulates:
+                    self._effective.add(slope.taken.site.line)
+            elif backward.size:
+                self._look_for_constant(slope, backward, order)
+
+    def on_step(self, step: Step) -> None:
+        self._collect()
+        for slope in list(self._open):
+            line = slope.taken.site.line
+            if slope.backward in step.passes and not slope.critic.isdisjoint(step.moved):
+                self._effective.add(line)
+                self.findings.withdraw(("unused", line))
+                self._open.remove(slope)
+            elif not slope.critic.isdisjoint(step.owner.leaves):
+                self._missed(slope, step)
+
+    def finish(self, error: BaseException | None) -> None:
+        self._collect()
+        for slope in self._open:
+            if slope.gradient.attached:
+                self._judge(slope, list(self.history.calls_since(slope.gradient.clock)))
+
+    def _collect(self) -> None:
+        """Pick up the input gradients that were taken since the last look."""
+        for call in self.history.calls_since(self._read_until):
+            taken, point = call.made_by, call.inputs[-1] if call.inputs else None
+            if taken is None or point is None or (point.leaf and point.leaf.is_weight):
+                continue
+            if self.history.is_news((self, taken.pattern)):
+                order = flow.ancestors(taken.roots)
+                after = flow.descendants(order, [point])
+                forward = [c for c in order if c in after and c is not point]
+                critic = flow.weights_used(forward) - {point.leaf}
+                self._open = [*self._open[-15:], Slope(call, taken, point, forward, critic)]
+        self._read_until = self.history.clock
+
+    def _missed(self, slope: Slope, step: Step) -> None:
+        slope.steps_missed += 1
+        line = slope.taken.site.line
+        if slope.gradient.attached and line not in self._effective:
+            self._judge(slope, list(self.history.calls_since(slope.gradient.clock)))
+            if slope.is_penalty and ("constant", line) not in self.findings:
+                self.findings.add(("unused", line), _unused(slope, step))
+        if slope.steps_missed >= _STEPS_TO_WAIT:
+            self._open.remove(slope)
+
+    def _look_for_constant(self, slope: Slope, backward: Pass, order: list[Call]) -> None:
+        """The penalty is a summand of the loss, and has no graph."""
+        after = flow.descendants(order, [slope.gradient], lambda call, _: not _is_layer(call))
+        weights = {call.leaf for call in order if call.leaf and call.leaf.is_weight} | slope.critic
+        terms = flow.constant_terms(backward.roots, flow.made_by(order, weights, attached=True))
+        if after.isdisjoint(terms) or not any(r.reduction for r in self._read(slope, order)[1]):
+            return
+        cut = flow.last_cut(order, after) or slope.gradient
+        if cut is slope.gradient or not slope.gradient.attached:
+            story = Story("penalty-no-graph", slope.taken.site.line, "takes it without a graph")
+            cause = f"{story.here} takes the slope without `create_graph=True`"
+            fix = "Take the slope with `torch.autograd.grad(..., create_graph=True)`."
+            if slope.taken.creates_graph:
+                cause = f"the slope of {story.here} depends on no weight that requires grad"
+                fix = "Unfreeze the critic, and keep its backward in torch operations."
+        else:
+            line, way = describe_cut(cut, backward.site)
+            story = Story("penalty-no-graph", line, "cuts the graph")
+            taken = story.cite(slope.taken.site.line, "takes the slope")
+            cause = f"the slope of {taken} has a graph, but {story.here} {way}"
+            fix = "Add the penalty to the loss as an attached tensor. Detach only what you log."
+        message = (
+            f"The penalty is a constant in the loss of {story.cite(backward.site.line, 'backward')}"
+            f": {cause}. It changes the printed loss, and the critic trains as if it were absent."
+        )
+        self.findings.withdraw(("unused", slope.taken.site.line))
+        self.findings.add(
+            ("constant", slope.taken.site.line), story.tell(message, fix, graph=order)
+        )
+
+    def _read(self, slope: Slope, order: list[Call]) -> tuple[int, list[Reading]]:
+        """The batch size, and the uses of the slope, in the layout that suits them best."""
+        scores = scores_behind(slope.taken)
+        later = [call for call in order if call.clock > slope.gradient.clock]
+        layouts = sample_layouts(slope.gradient.shape, scores.call if scores else slope.gradient)
+        found = [(n, list(readings(slope.gradient, samples, later))) for n, samples in layouts]
+        right = (f for f in found if all(_is_per_sample(r, f[0]) for r in f[1] if r.has_target))
+        return next(right, found[0] if found else (0, []))
+
+    def _judge(self, slope: Slope, order: list[Call]) -> None:
+        scores = scores_behind(slope.taken)
+        if slope.is_judged or scores is None:
+            return
+        slope.is_judged = True
+        batch, uses = self._read(slope, order)
+        uses = [reading for reading in uses if reading.reduction]
+        after = flow.descendants(order, [slope.gradient])
+        if any(_is_layer(call) for call in after):  # it moves a sample, and is no penalty
+            uses = [reading for reading in uses if reading.has_target]
+        slope.is_penalty = any(r.has_target or r.power != 1 for r in uses)
+        if not uses or not (slope.is_penalty or slope.backward):
+            return
+        reading = max(uses, key=lambda reading: reading.has_target)
+        graph = flow.ancestors([reading.call], lambda call, _: call is not slope.point)
+        line = slope.taken.site.line
+        shrunk = _is_batch_mean(scores, reading, batch)
+        wrong_norm = reading.has_target and not _is_per_sample(reading, batch)
+        enforced = (reading.target or 1.0) * (batch if shrunk else 1)
+        enforced *= math.sqrt(reading.norms / batch) if wrong_norm else 1
+        if shrunk:
+            self.findings.add(
+                ("scaled", line), _scaled(slope, scores, reading, batch, enforced, graph)
+            )
+        if wrong_norm:
+            self.findings.add(("norm", line), _wrong_norm(slope, reading, batch, enforced, graph))
+        for call in slope.forward:
+            if call.name == "batch_norm" and call.shape[0] > 1:
+                if flow.argument(call, 5, "training"):
+                    self.findings.add(("coupled", line), _coupled(slope, call, graph))
+                    break
+
+
+def _is_layer(call: Call) -> bool:
+    return any(leaf.is_weight for leaf in call.uses)
+
+
+def _is_per_sample(reading: Reading, batch: int) -> bool:
+    return reading.reduction is None or (reading.norms == batch and not reading.mixes_samples)
+
+
+def _is_batch_mean(scores: Scores, reading: Reading, batch: int) -> bool:
+    """Whether a sample's score, as the sum or the mean of its patches, counts 1/batch."""
+    patches = math.prod(scores.call.shape) / batch
+
+    def counts(factor: float, wanted: float) -> bool:
+        weights = (scores.weight * factor, scores.weight * factor * patches)
+        return any(math.isclose(weight, wanted, rel_tol=1e-2) for weight in weights)
+
+    if reading.has_target:  # a target of 1/batch makes up for the mean
+        is_right = counts(reading.scale / (reading.target or 1), 1) or counts(reading.scale, 1)
+        return batch > 1 and counts(reading.scale, 1 / batch) and not is_right
+    # Without a target, a later factor is the penalty's weight, unless it is large enough to undo.
+    return batch > 1 and counts(1, 1 / batch) and not counts(1, 1) and reading.scale < 0.7 * batch
+
+
+def _scaled(
+    slope: Slope, scores: Scores, reading: Reading, batch: int, enforced: float, graph: list[Call]
+) -> Finding:
+    line = scores.shrunk_by.site.line if scores.shrunk_by else slope.taken.site.line
+    story = Story("penalty-scaled", line, "averages over the batch")
+    message = (
+        f"{story.here} averages the scores of {batch} samples, so each gradient that "
+        f"{story.cite(slope.taken.site.line, 'takes the slope')} returns is 1/{batch} of that "
+        "sample's slope. "
+    )
+    if reading.has_target:
+        message += f"This penalty enforces a slope of ≈{enforced:.1f}, not {reading.target or 1:g}."
+    else:
+        message += f"This penalty is ≈{batch**reading.power:.1f} times weaker than its weight says."
+    return story.tell(message, graph=graph)
+
+
+def _wrong_norm(
+    slope: Slope, reading: Reading, batch: int, enforced: float, graph: list[Call]
+) -> Finding:
+    story = Story("penalty-wrong-norm", (reading.reduction or reading.call).site.line, "the norm")
+    taken = story.cite(slope.taken.site.line, "takes the slope")
+    norms = "one norm" if reading.norms == 1 else f"{reading.norms} norms"
+    how = "mixes different samples" if reading.mixes_samples else "covers only part of a sample"
+    message = (
+        f"The gradient of {taken} has shape {list(slope.gradient.shape)} and holds {batch} "
+        f"samples, but {story.here} makes {norms} of it, and a norm {how}. For an evenly spread "
+        f"gradient, this penalty enforces a slope of ≈{enforced:.2f}, not {reading.target or 1:g}."
+    )
+    return story.tell(message, graph=graph)
+
+
+def _coupled(slope: Slope, norm: Call, graph: list[Call]) -> Finding:
+    built = norm.site.blamed
+    story = Story("batch-coupled-critic", built, "mixes the samples")
+    message = (
+        f"The BatchNorm of {story.here} uses the statistics of the batch, so each score depends "
+        f"on all {norm.shape[0]} samples. The gradient that "
+        f"{story.cite(slope.taken.site.line, 'takes the slope')} takes is then not each sample's "
+        "own slope, and the penalty limits the wrong thing."
+    )
+    return story.tell(message, graph=graph)
+
+
+def _unused(slope: Slope, step: Step) -> Finding:
+    story = Story("penalty-no-graph", slope.taken.site.line, "takes the slope")
+    stepping = story.cite(step.site.line, "steps without the penalty")
+    if slope.backward is not None:
+        cause = (
+            f"its gradient, from the backward on {story.cite(slope.backward.site.line, 'backward')}"
+            f", is not there at the critic's step on {stepping}"
+        )
+    elif step.passes:
+        leaving = story.cite(step.passes[-1].site.line, "leaves the penalty out")
+        cause = f"the loss of {leaving} does not send a gradient through it before {stepping}"
+    else:
+        cause = f"no backward goes through it before the step on {stepping}"
+    message = f"A penalty is built on the slope of {story.here}, but {cause}."
+    fix = "Add the penalty, as an attached tensor, to the critic's loss before its backward."
+    return story.tell(message, fix, graph=[*slope.forward, slope.gradient])

@@ -1,0 +1,207 @@
+"""Read a gradient penalty off the recorded calls: which slope, which norm, which target."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+
+from gan_utils.diagnosis import flow
+from gan_utils.diagnosis import operations as ops
+from gan_utils.diagnosis.history import Call, Pass
+
+_DISTANCES = ("mse_loss", "l1_loss", "smooth_l1_loss")
+_SQUASHES = ("sigmoid", "tanh")
+_EPSILON = 1e-3  # a smaller constant is a guard against zero, not a target
+
+
+@dataclass
+class Scores:
+    """The critic's output, and the weight with which each of its entries was differentiated."""
+
+    call: Call
+    weight: float
+    shrunk_by: Call | None  # the mean or the division, if there was one
+
+
+def scores_behind(slope: Pass) -> Scores | None:
+    """None unless a network's output was differentiated, summed with equal weights."""
+    if slope.seed is None:
+        return None
+    call, weight, shrunk_by = slope.roots[0], slope.seed, None
+    while call.inputs and not call.uses:
+        source = next((s for s in call.inputs if s.attached), call.inputs[0])
+        if call.name == "mean":
+            count = math.prod(source.shape) / max(1, math.prod(call.shape))
+            weight /= count
+            if source.shape[:1] != call.shape[:1] or shrunk_by is None:
+                shrunk_by = call
+        elif call.name in ("mul", "div"):
+            if (factor := _factor(call, source)) is None:
+                return None
+            weight *= factor
+            shrunk_by = call if abs(factor) < 1 and shrunk_by is None else shrunk_by
+        elif call.name == "getitem" and source.shape[:1] != call.shape[:1]:
+            break  # some of the samples
+        elif call.name not in _PASSING:
+            break
+        call = source
+    from_network = call.uses or call.site.network or call.name in _SQUASHES
+    return Scores(call, abs(weight), shrunk_by) if from_network and weight else None
+
+
+_PASSING = ops.RESHAPES | ops.COPIES | ops.SUMS | {"sum", "neg", "stack", "getitem"}
+
+
+def _factor(call: Call, source: Call) -> float | None:
+    """The number by which a `mul` or `div` scales `source`."""
+    first, second = flow.argument(call, 0), flow.argument(call, 1, "other")
+    in_place = call.alias_of is not None
+    number = flow.number(second if first is source or in_place else first)
+    if number is None or call.name == "mul":
+        return number
+    return 1 / number if number and (first is source or in_place) else None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What has been done to the input gradient so far."""
+
+    call: Call
+    first: torch.Tensor  # for each entry, the lowest and the highest sample that went into it
+    last: torch.Tensor
+    power: float = 1.0  # the entries grow with this power of the slope
+    scale: float = 1.0  # by how much the slope has been multiplied
+    reduction: Call | None = None
+    is_norm: bool = False  # a root has been taken, so later sums are no part of the norm
+    norms: int = 0  # how many separate values the norm gave
+    mixes_samples: bool = False
+    target: float | None = None
+    has_target: bool = False
+
+
+def readings(gradient: Call, samples: torch.Tensor, later: list[Call]) -> Iterator[Reading]:
+    """Follow each use of the gradient until it meets a target, or stops being a plain function.
+
+    `samples` has the gradient's shape, and numbers the sample to which each entry belongs.
+    """
+    states = {gradient: Reading(gradient, samples, samples)}
+    followed = set()
+    for call in later:
+        source = next((source for source in call.inputs if source in states), None)
+        reading = _advance(states[source], call) if source else None
+        if reading is not None:
+            followed.add(source)
+            if reading.has_target:
+                yield reading
+            else:
+                states[call] = reading
+    yield from (reading for call, reading in states.items() if call not in followed)
+
+
+def _advance(now: Reading, call: Call) -> Reading | None:
+    name, source = call.name, now.call
+    now = replace(now, call=call)
+    if name in ops.RESHAPES and math.prod(call.shape) == now.first.numel():
+        return replace(now, first=now.first.reshape(call.shape), last=now.last.reshape(call.shape))
+    if name in ops.REORDERS or name == "getitem":
+        return _reorder(now, call)
+    if name in ops.NORMS or name in ("sum", "mean", "amax"):
+        return _reduce(now, call)
+    if call.shape != source.shape and name not in _DISTANCES:
+        return None
+    if name in ("mul", "div"):
+        if call.inputs == (source, source) and name == "mul":
+            return replace(now, power=now.power * 2)
+        factor = _factor(call, source)
+        return replace(now, scale=now.scale * abs(factor) ** (1 / now.power)) if factor else None
+    if name in ("square", "sqrt", "pow"):
+        exponent = {"square": 2, "sqrt": 0.5}.get(name)
+        exponent = exponent or flow.number(flow.argument(call, 1, "exponent"))
+        if not exponent or exponent < 0:
+            return None
+        now = replace(now, power=now.power * exponent)
+        return _as_norm(now, call) if exponent < 1 else now
+    if name in ops.SUMS or name in _DISTANCES:
+        operands = [flow.argument(call, 0), flow.argument(call, 1, "other", "target")]
+        other = operands[1] if operands[0] is source or call.alias_of else operands[0]
+        if isinstance(other, Call) and other.attached:
+            return now if name == "add" and now.power != 1 else None
+        number = flow.number(other)
+        if number is not None and abs(number) < _EPSILON:
+            return now
+        if name == "add" and (number is None or number > 0):
+            return None
+        target = None if number is None else abs(number) ** (1 / now.power)
+        return replace(now, target=target, has_target=True)
+    return now if name in ops.COPIES or name in ("abs", "neg", "clamp", "clamp_min") else None
+
+
+def _reorder(now: Reading, call: Call) -> Reading | None:
+    args, kwargs = call.arguments or ((), {})
+
+    def redo(samples: torch.Tensor) -> torch.Tensor:
+        if call.name == "getitem":
+            return samples[args[1]]
+        method = getattr(samples, call.name)
+        return method(*args[1:], **kwargs) if callable(method) else method
+
+    try:
+        first, last = redo(now.first), redo(now.last)
+    except (IndexError, TypeError, RuntimeError):  # indexed by a tensor
+        return None
+    return replace(now, first=first, last=last) if first.shape == call.shape else None
+
+
+def _reduce(now: Reading, call: Call) -> Reading | None:
+    is_norm = call.name in ops.NORMS
+    axes = flow.argument(call, 2 if is_norm else 1, "dim", "axis")
+    if axes is None:
+        axes = (-2, -1) if call.name == "linalg_matrix_norm" else ()
+    if isinstance(axes, Call) or not now.first.numel():
+        return None
+    first, last = now.first.amin(axes), now.last.amax(axes)
+    if first.numel() != math.prod(call.shape):
+        return None
+    now = replace(now, first=first.reshape(call.shape), last=last.reshape(call.shape))
+    if is_norm or call.name == "amax":
+        return _as_norm(replace(now, reduction=call), call)
+    if now.is_norm or now.power == 1:
+        return now
+    return replace(now, reduction=call, norms=first.numel(), mixes_samples=not first.equal(last))
+
+
+def _as_norm(now: Reading, call: Call) -> Reading:
+    return replace(
+        now,
+        reduction=now.reduction or call,
+        is_norm=True,
+        norms=now.first.numel(),
+        mixes_samples=not now.first.equal(now.last),
+    )
+
+
+def sample_layouts(shape: tuple[int, ...], scores: Call) -> list[tuple[int, torch.Tensor]]:
+    """The ways to divide an input into samples that its scores allow, the likeliest first."""
+    size, rows = math.prod(shape), scores.shape[0] if scores.shape else 1
+    if not shape or not size or not rows:
+        return []
+
+    def blocks(count: int) -> tuple[int, torch.Tensor]:
+        numbers = torch.arange(count, device="cpu").repeat_interleave(size // count)
+        return count, numbers.view(shape)
+
+    def along(axis: int) -> tuple[int, torch.Tensor]:
+        view = [-1 if other == axis else 1 for other in range(len(shape))]
+        return shape[axis], torch.arange(shape[axis], device="cpu").view(view).expand(shape)
+
+    layouts = []
+    if rows % shape[0] == 0:
+        layouts.append(blocks(shape[0]))
+    if rows in shape[1:2] and len(shape) > 2:  # time comes first, as in an RNN
+        layouts.append(along(1))
+    if rows != shape[0] and (shape[0] % rows == 0 or math.prod(shape[:-1]) == rows):
+        layouts.append(blocks(rows))  # several inputs packed into one sample, or the reverse
+    if len(shape) > 2 and scores.shape[:-1] == shape[:-1] and not scores.name.startswith("conv"):
+        layouts += [blocks(size // shape[-1]), along(1)]  # a score for every row
+    return layouts

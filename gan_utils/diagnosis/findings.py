@@ -1,0 +1,156 @@
+"""A finding, and how a check words one."""
+
+import linecache
+import os
+import re
+import sys
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gan_utils.diagnosis.history import Call, Leaf
+from gan_utils.diagnosis.kinds import KINDS
+from gan_utils.diagnosis.sites import Line
+from gan_utils.diagnosis.sketch import Stage, sketch
+
+# A fault that can bring about another comes before it.
+_SILENT_ORDER = (
+    "step-before-backward",
+    "input-not-in-graph",
+    "no-second-derivative",
+    "nan-gradient",
+    "no-gradient",
+    "penalty-no-graph",
+    "stale-gradients",
+    "penalty-scaled",
+    "penalty-wrong-norm",
+    "batch-coupled-critic",
+    "graph-leak",
+)
+
+
+def running_shell() -> Any:
+    """The IPython shell, if there is one. A script must not pay for importing it."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def cell_of(filename: str) -> str | None:
+    shell = running_shell()
+    label = shell and shell.compile.format_code_name(filename)
+    return f"cell {re.sub(r'^In ?', '', label[1])}" if label else None
+
+
+@dataclass(frozen=True)
+class Related:
+    """A line that has a part in a finding. In a notebook, `file` is as in "cell [7]"."""
+
+    file: str
+    line: int
+    role: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    file: str
+    line: int
+    message: str
+    fix: str
+    lesson: str
+    related: list[Related]
+    source: str
+    _sketch: list[Stage] = field(default_factory=list, repr=False, compare=False)
+
+
+class Story:
+    """Collects the lines that a message mentions."""
+
+    def __init__(self, kind: str, line: Line, role: str) -> None:
+        self.kind, self.line = kind, line
+        self._roles = [(line, role)]
+
+    def cite(self, line: Line, role: str = "") -> str:
+        """Name a line in the message, and list it with its role."""
+        known = any(line.same_line(other) and role == old for other, old in self._roles)
+        if role and not known:
+            self._roles.append((line, role))
+        if line.file == self.line.file:
+            return f"line {line.number}"
+        elsewhere = "another cell" if cell_of(line.file) else os.path.basename(line.file)
+        return f"line {line.number} of {elsewhere}"
+
+    @property
+    def here(self) -> str:
+        return self.cite(self.line)
+
+    def tell(
+        self,
+        message: str,
+        fix: str = "",
+        *,
+        graph: Iterable[Call] = (),
+        freed: Iterable[Call] = (),
+        lesson: str = "",
+    ) -> Finding:
+        kind = KINDS[self.kind]
+        own, *related = (_related(line, role) for line, role in self._roles)
+        return Finding(
+            self.kind,
+            own.file,
+            own.line,
+            message[0].upper() + message[1:],
+            fix or kind.fix,
+            lesson or kind.lesson,
+            related,
+            own.source,
+            sketch(list(graph), self._roles, set(freed)),
+        )
+
+
+def _related(line: Line, role: str) -> Related:
+    source = linecache.getline(line.file, line.number).strip()
+    return Related(cell_of(line.file) or line.file, line.number, role, source)
+
+
+def network_name(leaves: Iterable[Leaf], otherwise: str) -> str:
+    """As in "`Critic`", where the weights belong to one module of a telling class."""
+    names = {leaf.network.name for leaf in leaves if leaf.network}
+    return f"`{names.pop()}`" if len(names) == 1 and "Sequential" not in names else otherwise
+
+
+class Findings:
+    """Each fault once, however many iterations repeat it."""
+
+    def __init__(self) -> None:
+        self._raised: list[Finding] = []
+        self._silent: dict[Hashable, Finding] = {}
+        self.notes: dict[Hashable, str] = {}  # worth knowing, but no fault
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._silent
+
+    @property
+    def any_raised(self) -> bool:
+        return bool(self._raised)
+
+    def add_raised(self, finding: Finding) -> None:
+        if _identity(finding) not in map(_identity, self._raised):
+            self._raised.append(finding)
+
+    def add(self, key: Hashable, finding: Finding) -> None:
+        self._silent.setdefault(key, finding)
+
+    def withdraw(self, key: Hashable) -> None:
+        self._silent.pop(key, None)
+
+    def in_order(self) -> list[Finding]:
+        silent = sorted(self._silent.values(), key=lambda f: _SILENT_ORDER.index(f.kind))
+        once: dict[Hashable, Finding] = {}
+        for finding in self._raised + silent:
+            once.setdefault(_identity(finding), finding)
+        return list(once.values())
+
+
+def _identity(finding: Finding) -> Hashable:
+    return finding.kind, finding.file, finding.line

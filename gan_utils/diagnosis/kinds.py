@@ -1,0 +1,333 @@
+"""The one table of faults, error messages, fixes and lessons. It needs no torch."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    meaning: str
+    fix: str
+    avoid: str  # the popular advice that does not help
+    lesson: str  # a file name in notebooks/
+
+
+@dataclass(frozen=True)
+class Message:
+    """An error message. A text is this message if it holds all the parts of `quote`."""
+
+    quote: str  # parts are separated by " … "
+    causes: tuple[str, ...]  # names in CAUSES, the likeliest first
+    advice: str = ""  # what holds for this message and not for its whole kind
+    general: bool = False  # applies only when no other message does
+
+    @property
+    def lesson(self) -> str:
+        return CAUSES[self.causes[0]].lesson
+
+
+def _by_name(*kinds: Kind) -> dict[str, Kind]:
+    return {kind.name: kind for kind in kinds}
+
+
+_RETAIN = "`retain_graph=True` only moves the error, or hides a wrong gradient."
+
+# What `diagnose` can find.
+KINDS = _by_name(
+    Kind(
+        "fake-not-detached",
+        "The critic's loss takes a fake that is still attached to the generator's graph.",
+        "Pass `fake.detach()` to every term of the critic's loss, the penalty included.",
+        _RETAIN,
+        "02_second_backward.ipynb",
+    ),
+    Kind(
+        "graph-reused",
+        "One forward result feeds two backward passes.",
+        "Add the losses and call backward once, or run the forward pass again for the second.",
+        "`retain_graph=True` is right only if no step comes between the two passes.",
+        "02_second_backward.ipynb",
+    ),
+    Kind(
+        "graph-carried-over",
+        "A tensor from an earlier iteration, or from before the loop, drags its freed graph along.",
+        "Detach the tensor where it is kept, or compute it afresh in every iteration.",
+        _RETAIN,
+        "02_second_backward.ipynb",
+    ),
+    Kind(
+        "step-before-backward",
+        "A weight changed between the forward pass that saved it and the backward that needs it.",
+        "Run the forward pass again after the step, or detach what the later loss must not train.",
+        "`ReLU(inplace=False)` changes nothing here; `.data` and fused optimizers hide the fault.",
+        "03_retain_graph.ipynb",
+    ),
+    Kind(
+        "inplace-overwrite",
+        "An in-place operation overwrote a tensor that backward needs.",
+        "Make a new tensor there: `x = x + y`, `inplace=False`, a fresh label, or a `clone()`.",
+        "Writing through `.data` silences the check and leaves the gradient wrong.",
+        "04_inplace_relu.ipynb",
+    ),
+    Kind(
+        "input-not-tracked",
+        "`autograd.grad` was asked about a tensor that does not require grad.",
+        "Call `.requires_grad_()` on the tensor before it goes into the critic.",
+        "Leaving the fake attached stops the error and sends the penalty into the generator.",
+        "05_gradient_penalty.ipynb",
+    ),
+    Kind(
+        "input-not-in-graph",
+        "`autograd.grad` was asked about a tensor that the output does not depend on.",
+        "Pass the very tensor that went into the network, tracked before the forward pass.",
+        "`allow_unused=True` only swaps the error for a `None`.",
+        "05_gradient_penalty.ipynb",
+    ),
+    Kind(
+        "wrong-grad-output",
+        "The seed gradient is missing for an output that is no scalar, or has the wrong shape.",
+        "Reduce the output to a scalar and give no seed, or pass `torch.ones_like(output)`.",
+        "In a penalty, `.mean()` in place of `.sum()` divides every slope by the batch size.",
+        "05_gradient_penalty.ipynb",
+    ),
+    Kind(
+        "penalty-no-graph",
+        "The gradient penalty gives the critic no gradient.",
+        "Use `create_graph=True`, and add the penalty, as a tensor, to the critic's loss.",
+        "`retain_graph=True` is not `create_graph=True`.",
+        "06_silent_penalty_bugs.ipynb",
+    ),
+    Kind(
+        "penalty-wrong-norm",
+        "The penalty's norm is not taken per sample over all other axes.",
+        "Use `gradients.flatten(1).norm(dim=1)`, with the samples along the first axis.",
+        "Another penalty weight does not change the slope that is enforced.",
+        "06_silent_penalty_bugs.ipynb",
+    ),
+    Kind(
+        "penalty-scaled",
+        "The penalty takes the slope of a batch mean, which is too small by the batch size.",
+        "Differentiate `scores.sum()`, or pass `grad_outputs=torch.ones_like(scores)`.",
+        "Another penalty weight does not change the slope that is enforced.",
+        "06_silent_penalty_bugs.ipynb",
+    ),
+    Kind(
+        "batch-coupled-critic",
+        "BatchNorm in the critic mixes the samples whose slopes the penalty treats one by one.",
+        "Use LayerNorm, GroupNorm or no norm in the critic.",
+        "`track_running_stats=False` still normalises across the batch.",
+        "07_batchnorm_in_the_critic.ipynb",
+    ),
+    Kind(
+        "no-second-derivative",
+        "An operation under a gradient penalty cannot be differentiated twice.",
+        "Replace the operation, in the critic, with one that has a second derivative.",
+        "Dropping `create_graph=True` stops the error by switching the penalty off.",
+        "08_not_differentiable_twice.ipynb",
+    ),
+    Kind(
+        "loss-disconnected",
+        "Backward was called on a loss that has no graph.",
+        "Keep the loss a tensor with a graph: no `detach`, `item`, NumPy or `no_grad` on its way.",
+        "`loss.requires_grad = True` stops the error, and then nothing learns.",
+        "11_silent_loop_bugs.ipynb",
+    ),
+    Kind(
+        "stale-gradients",
+        "A step uses gradients from an earlier step, or from the opposing loss.",
+        "Call the optimizer's `zero_grad()` just before the backward of its own loss.",
+        "One `zero_grad()` at the top of the loop misses what the other network's loss adds later.",
+        "11_silent_loop_bugs.ipynb",
+    ),
+    Kind(
+        "no-gradient",
+        "A network is stepped, but its loss, or the adversarial part of it, does not reach it.",
+        "In the generator's loss, give the critic a fake that is still attached.",
+        "A higher learning rate cannot help a gradient that never arrives.",
+        "11_silent_loop_bugs.ipynb",
+    ),
+    Kind(
+        "graph-leak",
+        "Graphs stay alive from one iteration to the next, so memory grows.",
+        "Keep `loss.item()` or `tensor.detach()`, never the attached tensor.",
+        "`torch.cuda.empty_cache()` cannot free what is still referred to.",
+        "11_silent_loop_bugs.ipynb",
+    ),
+    Kind(
+        "nan-gradient",
+        "Finite inputs give a loss or a gradient that is not finite.",
+        "Use the stable form of the operation, or keep its input away from the singular point.",
+        "Clipping does not mend a NaN, and `nan_to_num` throws the gradient away.",
+        "11_silent_loop_bugs.ipynb",
+    ),
+)
+
+_UPGRADE = "Upgrade PyTorch to 2.1 or later."
+_FALLBACK = "`PYTORCH_ENABLE_MPS_FALLBACK=1` supplies missing kernels, never missing derivatives."
+
+# What `explain` knows besides: gaps in a device, and bugs of old releases.
+CAUSES = KINDS | _by_name(
+    Kind(
+        "mps-old-linear",
+        "Before PyTorch 2.1, `nn.Linear` had no second derivative on a Mac's GPU (MPS).",
+        f"{_UPGRADE} Until then, use the CPU or write `x @ weight.T + bias`.",
+        f"Rewriting the penalty changes nothing. {_FALLBACK}",
+        "09_mps_missing_derivatives.ipynb",
+    ),
+    Kind(
+        "mps-missing-derivative",
+        "On MPS this layer runs an operator of its own, which has no second derivative.",
+        "Use another layer in the critic, or keep the critic on the CPU.",
+        _FALLBACK,
+        "09_mps_missing_derivatives.ipynb",
+    ),
+    Kind(
+        "mps-missing-kernel",
+        "This operator has no kernel for MPS.",
+        "Set `PYTORCH_ENABLE_MPS_FALLBACK=1` before Python starts, or run the op on the CPU.",
+        "Setting the variable after `import torch` has no effect.",
+        "09_mps_missing_derivatives.ipynb",
+    ),
+    Kind(
+        "mps-float64",
+        "MPS has no float64, which is NumPy's default type.",
+        "Call `.float()` before `.to('mps')`, and run `gradcheck` on the CPU.",
+        "`PYTORCH_ENABLE_MPS_FALLBACK=1` does not cover types.",
+        "09_mps_missing_derivatives.ipynb",
+    ),
+    Kind(
+        "mps-old-lstm",
+        "Before PyTorch 2.1, an LSTM on MPS failed in backward if its output went unused.",
+        f"{_UPGRADE} Until then, add `0 * output.sum()` to the loss.",
+        "The model is not at fault: using only the hidden state is allowed.",
+        "10_mps_undefined_gradients.ipynb",
+    ),
+    Kind(
+        "undefined-gradient",
+        "A backward formula got `None`: an unused output's gradient, or a tensor that it lost.",
+        "In your own Function, allow for `None` and use `ctx.save_for_backward`. Else upgrade.",
+        "`retain_graph=True` does not bring the tensor back.",
+        "10_mps_undefined_gradients.ipynb",
+    ),
+    Kind(
+        "old-batchnorm",
+        "In builds of mid-2017, BatchNorm's backward could run only once; a penalty runs it twice.",
+        "Upgrade PyTorch, and take BatchNorm out of the critic all the same.",
+        "Upgrading alone leaves a penalty that runs and is wrong.",
+        "07_batchnorm_in_the_critic.ipynb",
+    ),
+    Kind(
+        "old-scatter",
+        "In PyTorch 0.2, DataParallel's Scatter had no second derivative.",
+        "Upgrade PyTorch. For several GPUs, use DistributedDataParallel.",
+        "Dropping `create_graph=True` stops the error by switching the penalty off.",
+        "08_not_differentiable_twice.ipynb",
+    ),
+    Kind(
+        "ddp-unused-parameter",
+        "Under DistributedDataParallel a backward missed a weight, as a penalty does the last bias.",
+        "Add the penalty to the critic's loss and call backward once, or add `0 * scores.sum()`.",
+        "`find_unused_parameters=True` does not help a penalty that has its own backward.",
+        "08_not_differentiable_twice.ipynb",
+    ),
+)
+
+_FREED = ("fake-not-detached", "graph-reused", "graph-carried-over")
+_IN_PLACE = ("inplace-overwrite",)
+_NO_SECOND = ("no-second-derivative",)
+_NO_GRAPH = ("loss-disconnected", "penalty-no-graph")
+_SEED = ("wrong-grad-output",)
+_CHECKPOINT = "Pass `use_reentrant=False` to `checkpoint`."
+
+MESSAGES = (
+    Message("Trying to backward through the graph a second time", _FREED),
+    Message("Trying to backward through the graph second time", _FREED),
+    Message(
+        "needed for gradient computation has been modified by an inplace operation",
+        ("step-before-backward", "inplace-overwrite", "fake-not-detached"),
+        "A weight's shape in the message, transposed perhaps, points to a step. "
+        "A shape that starts with the batch size points to an in-place operation.",
+    ),
+    Message("a leaf Variable that requires grad … in an in-place operation", _IN_PLACE),
+    Message("leaf variable has been moved into the graph interior", _IN_PLACE),
+    Message("is a view and is being modified inplace", _IN_PLACE),
+    Message("is a view and its base or another view of its base has been modified", _IN_PLACE),
+    Message("A view was created in no_grad mode and … modified inplace", _IN_PLACE),
+    Message("In-place leakyReLu backward calculation is triggered with a", _IN_PLACE),
+    Message("differentiated Tensors does not require grad", ("input-not-tracked",)),
+    Message("differentiated Variables does not require grad", ("input-not-tracked",)),
+    Message("appears to not have been used in the graph", ("input-not-in-graph",)),
+    Message("differentiated input is unreachable", ("input-not-in-graph",)),
+    Message("does not require grad and does not have a grad_fn", _NO_GRAPH),
+    Message("there are no graph nodes that require computing gradients", _NO_GRAPH),
+    Message("element 0 of variables tuple is volatile", _NO_GRAPH),
+    Message("grad can be implicitly created only for scalar outputs", _SEED),
+    Message("backward should be called only on a scalar", _SEED),
+    Message("Mismatch in shape: grad_output", _SEED),
+    Message("invalid gradient at index … expected shape", _SEED, general=True),
+    Message("derivative for aten::linear_backward is not implemented", ("mps-old-linear",)),
+    Message("derivative for aten::mps_linear_backward is not implemented", ("mps-old-linear",)),
+    Message("lstm_mps_backward is not implemented", ("mps-missing-derivative",)),
+    Message("mps_convolution_transpose_backward is not implemented", ("mps-missing-derivative",)),
+    Message(
+        "max_pool2d with `return_indices=False` is not infinitely differentiable",
+        ("mps-missing-derivative",),
+        "Pass `return_indices=True` to the pooling layer, and keep its first result.",
+    ),
+    Message("is not currently implemented for the MPS device", ("mps-missing-kernel",)),
+    Message("is not current implemented for the MPS device", ("mps-missing-kernel",)),
+    Message("Cannot convert a MPS Tensor to float64", ("mps-float64",)),
+    Message("Expected a proper Tensor but got None … 'grad_y'", ("mps-old-lstm",)),
+    Message("Expected a proper Tensor but got None", ("undefined-gradient",), general=True),
+    Message("undefined Tensor … 'save_mean'", ("old-batchnorm", "batch-coupled-critic")),
+    Message("Scatter is not differentiable twice", ("old-scatter",)),
+    Message("ScatterLegacyBackward is not differentiable twice", ("old-scatter",)),
+    Message(
+        "Expected to have finished reduction in the prior iteration", ("ddp-unused-parameter",)
+    ),
+    Message(
+        "trying to differentiate twice a function that was marked with @once_differentiable",
+        _NO_SECOND,
+        "Remove `@once_differentiable`, and write the backward with torch operations.",
+    ),
+    Message(
+        "derivative for … hardsigmoid_backward is not implemented",
+        _NO_SECOND,
+        "`F.relu6(x + 3) / 6` is the same function, and has a second derivative.",
+    ),
+    Message(
+        "derivative for … _scaled_dot_product … is not implemented",
+        _NO_SECOND,
+        "Run the critic's forward inside `sdpa_kernel(SDPBackend.MATH)`.",
+    ),
+    Message(
+        "derivative for '_embedding_bag_backward' is not implemented",
+        _NO_SECOND,
+        "Use `embedding(...).sum(1)`.",
+    ),
+    Message(
+        "Double backwards is not supported for CuDNN RNNs",
+        _NO_SECOND,
+        "Run the critic's forward inside `torch.backends.cudnn.flags(enabled=False)`.",
+    ),
+    Message(
+        "does not currently support double backward",
+        _NO_SECOND,
+        "Give the penalty the critic as it was before `torch.compile`.",
+    ),
+    Message(
+        "compiled with non-empty donated buffers",
+        _NO_SECOND,
+        "Give the penalty the critic as it was before `torch.compile`.",
+    ),
+    Message("torch.utils.checkpoint is incompatible with .grad()", _NO_SECOND, _CHECKPOINT),
+    Message("Checkpointing is not compatible with .grad()", _NO_SECOND, _CHECKPOINT),
+    Message("is not differentiable twice", _NO_SECOND, general=True),
+    Message("derivative for … is not implemented", _NO_SECOND, general=True),
+    Message("returned nan values in its", ("nan-gradient",)),
+    Message("all elements of input should be between 0 and 1", ("nan-gradient",)),
+    Message("CUDA out of memory", ("graph-leak",), "Only if memory grows from step to step."),
+    Message(
+        "MPS backend out of memory", ("graph-leak",), "Only if memory grows from step to step."
+    ),
+)

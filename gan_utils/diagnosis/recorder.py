@@ -1,0 +1,280 @@
+"""Follow backward passes, gradients and steps, and show them to the checks."""
+
+import gc
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import Node
+from torch.optim import Optimizer
+
+from gan_utils.diagnosis import flow, internals
+from gan_utils.diagnosis.causes import CHECKS
+from gan_utils.diagnosis.findings import Findings
+from gan_utils.diagnosis.graph import inputs_of, leaf_of, walk
+from gan_utils.diagnosis.history import (
+    Call,
+    Clearing,
+    Failure,
+    History,
+    Leaf,
+    Owner,
+    Pass,
+    Step,
+    Write,
+)
+from gan_utils.diagnosis.sites import Line, Locator, Site
+from gan_utils.diagnosis.tables import ByIdentity
+from gan_utils.diagnosis.tracer import Tracer, tensors_in
+
+
+@dataclass
+class RunningPass:
+    backward: Pass
+    nodes: list[Node]
+
+
+class Recorder:
+    def __init__(self, locator: Locator, guard: Callable[..., Any]) -> None:
+        self.history, self.findings, self.locator = History(), Findings(), locator
+        self.tracer = Tracer(self.history, locator)
+        self.checks = [check(self.tracer, self.findings, guard) for check in CHECKS]
+        self._owners: ByIdentity[Owner] = ByIdentity()
+        self._hands: dict[tuple[Line, ...], Owner] = {}
+        self._by_hand: list[Step] = []  # updates that may still reach more weights
+
+    def begin_pass(self, accumulates: bool, options: dict[str, Any]) -> RunningPass:
+        site = self.locator.here()
+        roots, targets = tensors_in([options["roots"]]), tensors_in([options.get("inputs")])
+        creates, retains = bool(options.get("create_graph")), options.get("retain_graph")
+        backward = Pass(
+            site,
+            roots=[self.tracer.call_of(root, site) for root in roots],
+            targets=[self.tracer.call_of(target, site) for target in targets],
+            clock=self.history.tick(),
+            accumulates=accumulates,
+            retains=creates if retains is None else bool(retains),
+            creates_graph=creates,
+            seed=_uniform_value(tensors_in([options.get("seed")])),
+        )
+        nodes = [] if options["transformed"] else list(walk(root.grad_fn for root in roots))
+        if targets:
+            nodes = _leading_to(targets, nodes)
+        backward.size = len(nodes)
+        for node in nodes:
+            tensor = leaf_of(node)
+            if tensor is not None and tensor.requires_grad:
+                if leaf := self.tracer.call_of(tensor, site).leaf:
+                    backward.leaves.add(leaf)
+                    if accumulates and leaf.passes and not _holds_something(tensor.grad):
+                        leaf.forget_gradient()
+        for check in self.checks:
+            check.before_pass(backward, nodes, roots)
+        return RunningPass(backward, nodes)
+
+    def end_pass(self, running: RunningPass, result: Any) -> None:
+        backward = running.backward
+        if not backward.retains:
+            for node in running.nodes:
+                if (call := self.history.stamped(node)) and call.freed_by is None:
+                    call.freed_by = backward
+        if backward.accumulates:
+            for leaf in backward.leaves:
+                leaf.passes.append(backward)
+                del leaf.passes[4:-12]
+        else:
+            for gradient, target in zip(result, backward.targets, strict=False):
+                call = None
+                if gradient is not None:
+                    inputs = (*backward.roots, target)
+                    call = self.tracer.new(
+                        "grad", backward.site, inputs, internals.unwrap(gradient)
+                    )
+                    call.made_by = backward
+                backward.results.append(call)
+        self._remember(backward)
+        for check in self.checks:
+            check.after_pass(backward, running.nodes)
+
+    def fail(self, error: Exception, running: RunningPass | None) -> None:
+        failure = Failure(str(error), self.locator.here())
+        if running is not None:
+            failure.backward, failure.nodes = running.backward, running.nodes
+            # Who owns which weights matters now, even if some optimizer has yet to step.
+            for thing in gc.get_objects():
+                if issubclass(type(thing), Optimizer) and "param_groups" in vars(thing):
+                    self._owner_of(thing, failure.site)
+        for check in self.checks:
+            check.on_failure(failure)
+        if running is not None:
+            self._remember(running.backward)
+
+    def read_gradient(self, tensor: Tensor, gradient: Tensor) -> None:
+        known, call = self.tracer.calls.get(gradient), self.tracer.calls.get(tensor)
+        if call is None or call.leaf is None or (known and known.gradient_of):
+            return
+        leaf = call.leaf
+        source = leaf.passes[-1] if leaf.passes and not leaf.is_weight else None
+        inputs = (*source.roots, call) if source else ()
+        read = self.tracer.new("grad", source.site if source else call.site, inputs, gradient)
+        read.gradient_of, read.made_by = leaf, source
+
+    def assign(self, name: str, tensor: Tensor, value: Any) -> None:
+        """Record `tensor.grad = value` or `tensor.data = value`."""
+        call = self.tracer.calls.get(tensor)
+        if call is None:
+            return
+        if call.leaf and name == "set_grad":
+            self._clear(call.leaf)
+        elif call.gradient_of:
+            self._written_gradient(call.gradient_of, "assign")
+        elif call.leaf and isinstance(value, Tensor) and (source := self.tracer.calls.get(value)):
+            if source.origin is not call.origin:  # `p.data -= …` has been seen as a write
+                self._written_weight(call.leaf, (source,), in_place=None)
+
+    def written(
+        self, name: str, target: Call, inputs: tuple[Call, ...], by_optimizer: bool
+    ) -> None:
+        if target.gradient_of:
+            self._written_gradient(target.gradient_of, name)
+        elif not by_optimizer and (leaf := target.leaf or target.origin.leaf):
+            self._written_weight(leaf, inputs, in_place=target.origin)
+
+    def built(self, optimizer: Optimizer) -> None:
+        site = self.locator.here()
+        self._owner_of(optimizer, site).built = site
+
+    def step(self, optimizer: Optimizer) -> None:
+        self.end_steps_by_hand()
+        site = self.locator.here()
+        step = Step(site, self.history.tick(), self._owner_of(optimizer, site))
+        write = Write(site, step.clock, "step", step)
+        for group in optimizer.param_groups:
+            for tensor in group["params"]:
+                call = self.tracer.calls.get(tensor)
+                if tensor.grad is not None and call is not None and call.leaf is not None:
+                    call.record_write(write)
+                    self._move(call.leaf, step)
+        self._end_step(step)
+
+    def finish(self, error: BaseException | None) -> None:
+        self.end_steps_by_hand()
+        for check in self.checks:
+            check.finish(error)
+
+    def close(self) -> None:
+        for check in self.checks:
+            check.stop_listening()
+        self.tracer.calls.clear()
+        self._owners.clear()
+        self.history.close()
+        self.locator.close()
+
+    def _remember(self, backward: Pass) -> None:
+        for check in self.checks:
+            check.stop_listening()
+        self.history.add_pass(backward)
+        self.tracer.exits.clear()
+
+    def _owner_of(self, optimizer: Optimizer, site: Site) -> Owner:
+        owner = self._owners.get(optimizer)
+        if owner is None:
+            owner = Owner(None, self.history.tick(), bool(optimizer.defaults.get("fused")))
+            self._owners.set(optimizer, owner)
+            self.history.owners.append(owner)
+        tensors = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+        if len(tensors) != len(owner.leaves):
+            owner.leaves = {self.tracer.weight_of(tensor, site) for tensor in tensors}
+            for leaf in owner.leaves:
+                leaf.has_owner = True
+        return owner
+
+    def _clear(self, leaf: Leaf) -> None:
+        if leaf.passes:
+            leaf.cleared = Clearing(self.locator.here(), self.history.tick(), leaf.passes)
+            leaf.forget_gradient()
+
+    def _written_gradient(self, leaf: Leaf, name: str) -> None:
+        if name in ("zero", "foreach_zero"):
+            self._clear(leaf)
+        elif leaf.spent and leaf.passes[-1].clock < leaf.stepped_at:
+            leaf.forget_gradient()  # rewritten after a step, so whatever it holds is meant
+
+    def _written_weight(self, leaf: Leaf, inputs: Iterable[Call], in_place: Call | None) -> None:
+        """A write that is computed from the weight's own gradient is a step made by hand."""
+        since = self.history.passes[-1].clock if self.history.passes else self.history.clock
+        sources = flow.ancestors(inputs, lambda call, _: call.clock > since and call.name != "grad")
+        passes = [c.made_by for c in sources if c.made_by and leaf in c.made_by.leaves]
+        if not passes and not any(call.gradient_of is leaf for call in sources):
+            return
+        site = self.locator.here()
+        step = next((step for step in self._by_hand if step.site.stack == site.stack), None)
+        if step is None:
+            if site.stack not in self._hands:
+                self._hands[site.stack] = Owner(None, self.history.tick())
+                self.history.owners.append(self._hands[site.stack])
+            step = Step(site, self.history.tick(), self._hands[site.stack])
+            self._by_hand.append(step)
+        if leaf not in step.moved:
+            leaf.is_weight = leaf.has_owner = True
+            step.owner.leaves.add(leaf)
+            self._move(leaf, step, passes)
+        if in_place is not None and in_place.writes:
+            in_place.writes[-1].step = step
+
+    def _move(self, leaf: Leaf, step: Step, passes: list[Pass] | None = None) -> None:
+        step.moved.add(leaf)
+        leaf.stepped_at = self.history.last_step_at = step.clock
+        if leaf.spent and not passes:
+            earlier = leaf.spent[1]
+            # Two optimizers may share a weight, and so the gradient of one backward.
+            again = earlier.owner is step.owner or leaf.passes[-1].clock > earlier.clock
+            if again and step.reused is None and _holds_something(leaf.gradient):
+                step.reused = leaf.spent
+        elif leaf.passes:
+            leaf.spent = (leaf.passes[0], step)
+        for backward in passes or leaf.passes:
+            if backward not in step.passes:
+                step.passes.append(backward)
+                if len(backward.steps) < 8:
+                    backward.steps.append(step)
+
+    def end_steps_by_hand(self) -> None:
+        while self._by_hand:
+            step = self._by_hand.pop(0)
+            step.owner.leaves = {leaf for leaf in step.owner.leaves if leaf.tensor is not None}
+            self._end_step(step)
+
+    def _end_step(self, step: Step) -> None:
+        self.history.add_step(step)
+        self.tracer.exits.clear()
+        for check in self.checks:
+            check.on_step(step)
+
+
+def _holds_something(gradient: Tensor | None) -> bool:
+    if gradient is None:
+        return False
+    return gradient.layout is not torch.strided or gradient.is_meta or bool(gradient.any())
+
+
+def _uniform_value(seeds: list[Tensor]) -> float | None:
+    if not seeds:
+        return 1.0
+    seed = seeds[0].detach()
+    if not seed.is_floating_point() or seed.is_meta or seed.is_nested or not seed.numel():
+        return None
+    low, high = seed.min().item(), seed.max().item()
+    return low if low == high else None
+
+
+def _leading_to(targets: list[Tensor], nodes: list[Node]) -> list[Node]:
+    """The nodes that run when only the targets' gradients are wanted."""
+    ends, wanted = {target.grad_fn for target in targets}, set(map(id, targets))
+    needed: dict[Node, None] = {}
+    for node in nodes:
+        if id(leaf_of(node)) in wanted or any(s in needed or s in ends for s in inputs_of(node)):
+            needed[node] = None
+    return list(needed)

@@ -1,0 +1,60 @@
+"""Shrink the graph of a finding to one box for each of the user's lines."""
+
+import linecache
+from dataclasses import dataclass, field
+
+from gan_utils.diagnosis.history import Call
+from gan_utils.diagnosis.sites import Line
+
+MOST_STAGES = 9
+
+
+@dataclass(eq=False)
+class Stage:
+    number: int
+    source: str
+    inputs: list["Stage"] = field(default_factory=list)
+    roles: list[str] = field(default_factory=list)
+    at_fault: bool = False
+    freed: bool = False
+    attached: bool = False
+
+
+def sketch(calls: list[Call], roles: list[tuple[Line, str]], freed: set[Call]) -> list[Stage]:
+    """`calls` are oldest first. The first of the roles is the faulty line's."""
+    stages: list[tuple[Line, Stage]] = []
+    stage_of: dict[Call, Stage] = {}
+    for call in calls:
+        if call.leaf and call.leaf.is_weight:
+            continue
+        stack = [*call.site.stack, call.site.blamed]
+        marked = (line for line, _ in roles if any(map(line.same_line, stack)))
+        line = next(marked, None) or call.site.outside_networks(calls[-1].site)
+        if not stages or not stages[-1][0].same_line(line):
+            stages.append((line, _stage(line)))
+        stage = stage_of[call] = stages[-1][1]
+        stage.freed |= call in freed
+        stage.attached |= call.attached
+        sources = (stage_of.get(source) for source in call.inputs)
+        stage.inputs += [s for s in dict.fromkeys(sources) if s and s not in (stage, *stage.inputs)]
+    for line, role in roles if stages else ():
+        found = next((stage for other, stage in stages if other.same_line(line)), None)
+        if found is None:  # a backward or a step, which is no part of the graph
+            stages.append((line, found := _stage(line)))
+        found.roles.append(role)
+        found.at_fault |= line is roles[0][0]
+    return _prune([stage for _, stage in stages])
+
+
+def _stage(line: Line) -> Stage:
+    return Stage(line.number, linecache.getline(line.file, line.number).strip())
+
+
+def _prune(stages: list[Stage]) -> list[Stage]:
+    """Drop unmarked stages, plain data first, and join the arrows that went through them."""
+    spare = sorted((stage for stage in stages if not stage.roles), key=lambda s: s.attached)
+    dropped = set(spare[: max(0, len(stages) - MOST_STAGES)])
+    for stage in stages:
+        through = (s.inputs if s in dropped else [s] for s in stage.inputs)
+        stage.inputs = list(dict.fromkeys(source for group in through for source in group))
+    return [stage for stage in stages if stage not in dropped]
