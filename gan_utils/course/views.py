@@ -97,7 +97,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, summary: s
 def table_html(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     def cell(tag: str, text: str) -> str:
         tint = f";background:{_MARKS[text[0]]}33" if text[:1] in _MARKS else ""
-        style = f"text-align:left;padding:5px 12px;max-width:none{tint}"
+        wrap = "normal" if len(text) > 40 or tag == "th" else "nowrap"
+        style = f"text-align:left;padding:5px 12px;max-width:none;white-space:{wrap}{tint}"
         return f'<{tag} style="{style}">{escape(text)}</{tag}>'
 
     head = "".join(cell("th", text) for text in header)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from html import escape
+from itertools import groupby
 from typing import Any
 
 import ipywidgets
@@ -35,7 +36,11 @@ class Explorer(ipywidgets.VBox):
             self.canvas.value = panel(escape(f"Could not redraw: {error!r}"), palette.FAULT)
             raise
         self.views = [drawn] if isinstance(drawn, View) else drawn
-        parts = "".join(f"<div>{view.as_html()}</div>" for view in self.views)
+        parts = ""  # pictures stand side by side, and text that follows text goes below it
+        for is_text, group in groupby(self.views, key=lambda view: view.png is None):
+            html = "".join(view.as_html() for view in group)
+            size = "flex:1 1 340px" if is_text else "max-width:100%"
+            parts += f'<div style="{size}">{html}</div>'
         row = "display:flex;flex-wrap:wrap;gap:8px 20px;align-items:flex-start;line-height:1.4"
         self.canvas.value = f'<div style="{row}">{parts}</div>'
 
@@ -74,20 +79,23 @@ class Statements(ipywidgets.VBox, ipywidgets.ValueWidget):
 def _control(name: str, choices: Any, start: Any) -> ipywidgets.ValueWidget:
     if isinstance(choices, Statements):
         return choices
-    label = {"description": name.replace("_", " "), "style": {"description_width": "initial"}}
+    label: dict[str, Any] = {
+        "description": name.replace("_", " "),
+        "style": {"description_width": "initial"},
+    }
     if choices is bool:
         return ipywidgets.Checkbox(bool(start), indent=False, layout={"width": "auto"}, **label)
-    options = list(choices)
-    start = options[0] if start is None else start
+    options = list(choices.items() if isinstance(choices, dict) else choices)
+    if start is not None:
+        label["value"] = start
     if isinstance(choices, range | tuple):
         return ipywidgets.SelectionSlider(
             options=options,
-            value=start,
             continuous_update=False,
             layout={"width": "360px"},
             **label,
         )
-    return ipywidgets.Dropdown(options=options, value=start, layout={"width": "auto"}, **label)
+    return ipywidgets.Dropdown(options=options, layout={"width": "auto"}, **label)
 
 
 def explore(draw: Draw, **choices: Any) -> None:

@@ -19,7 +19,6 @@ from matplotlib.textpath import text_to_path
 from gan_utils import palette
 
 DPI = 160  # shown at half size, which stays sharp on a dense display
-WIDEST = 720  # points; a graph that would be wider from left to right is drawn downwards
 _MARGIN, _LINE, _INK = 10, 15, "#1F2937"
 _HEADING = FontProperties(family=["DejaVu Sans"], size=12)
 _BOLD = FontProperties(family=["DejaVu Sans"], size=12, weight="bold")
@@ -38,9 +37,7 @@ class Box:
 
 
 def draw_boxes(boxes: dict[int, Box], legend: dict[str, str], title: str = "") -> bytes:
-    layout = _lay_out(boxes, "LR")
-    if _size(layout)[0] > WIDEST:
-        layout = _lay_out(boxes, "TB")
+    layout = _lay_out(boxes)
     width, height = _size(layout)
     key_width = sum(_width(name, _SMALL) + 30 for name in legend)
     full_width = max(width, key_width, _width(title, _BOLD)) + 2 * _MARGIN
@@ -86,9 +83,8 @@ def _box_size(box: Box) -> tuple[float, float]:
     return max(_width(text, font) for text, font, _ in rows) + 16, len(rows) * _LINE + 6
 
 
-def _lay_out(boxes: dict[int, Box], direction: str) -> pygraphviz.AGraph:
-    gap = 0.26 if direction == "LR" else 0.19
-    layout = pygraphviz.AGraph(directed=True, rankdir=direction, ranksep=gap, nodesep=0.22)
+def _lay_out(boxes: dict[int, Box]) -> pygraphviz.AGraph:
+    layout = pygraphviz.AGraph(directed=True, ranksep=0.19, nodesep=0.22)
     layout.node_attr.update(shape="box", fixedsize="true", label="")
     layout.edge_attr.update(arrowsize=0.6)
     for position, box in boxes.items():

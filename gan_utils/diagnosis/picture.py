@@ -58,7 +58,8 @@ class GraphPicture:
 
 
 def _network_colours(graph: Graph) -> dict[str, str]:
-    names = dict.fromkeys(op.network for op in graph.ops if op.network)
+    found = {op.network for op in graph.ops if op.network}
+    names = [name for name in _COLOURS if name in found] + sorted(found - set(_COLOURS))
     spare = [palette.OTHER, palette.EXTRA]
     spare += [c for c in (palette.GENERATOR, palette.CRITIC) if c not in map(_COLOURS.get, names)]
     return {n: _COLOURS.get(n) or (spare.pop(0) if spare else palette.NEUTRAL) for n in names}

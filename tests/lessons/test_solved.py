@@ -18,6 +18,7 @@ def move_every_control():
         for name, control in explorer.controls.items():
             start, seen = control.value, set()
             options = getattr(control, "options", [False, True])
+            options = [option[1] if type(option) is tuple else option for option in options]
             if isinstance(control, Statements):
                 options = [start, start[1:], start[::-1]]
             for value in options if len(options) <= 12 else [options[0], options[-1]]:

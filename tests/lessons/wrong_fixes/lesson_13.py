@@ -1,0 +1,27 @@
+from tests.lessons.attempts import solution, starter
+
+RETAIN = ("backward()", "backward(retain_graph=True)")
+
+WRONG = {
+    "13.1": [
+        starter(*RETAIN, says="critic's update is"),
+        starter("critic(fake), 0", "critic(fake.detach()), 0", says="critic's update is"),
+        solution("fake.detach()", "fake", *RETAIN, says="needs no `retain_graph=True`"),
+        solution("generator(noise)", "generator(noise).detach()", says="generator did not learn"),
+    ],
+    "13.2": [
+        starter("critic(mixed).mean()", "critic(mixed).sum()", says="no penalty"),
+        starter("penalty.item()", "penalty", says="too small"),
+        starter("penalty.item()", "penalty.detach().requires_grad_()", says="no penalty"),
+    ],
+    "13.3": [
+        starter(*RETAIN, says="modified by an inplace"),
+        starter("fake *= 0.9", "fake = fake * 0.9", says="only one of its two terms"),
+        starter("fake *=", "fake.data *=", "(shown), 1", "(fake), 1", says="generator's update"),
+    ],
+}
+ALSO_RIGHT = {
+    "13.1": [solution("critic(fake.detach())", "critic(generator(noise))")],
+    "13.2": [starter("penalty.item()", "penalty", "gradient.norm", "(gradient * len(real)).norm")],
+    "13.3": [starter("(noise)", "(noise).clone()", "(shown), 1", "(fake), 1")],
+}
