@@ -203,6 +203,14 @@ def test_float64_is_a_gap_on_a_mac_only():
     assert check(critic, ROWS.double(), "cuda").ok and check(critic, ROWS.double(), "cpu").ok
     windowed = Custom(lambda _, x: (x * torch.from_numpy(np.hanning(8))).float())
     assert ".float()" in remedy(check(windowed, ROWS))
+    assert check(Custom(lambda _, x: x * torch.from_numpy(np.hanning(8)).float()), ROWS).ok
+
+
+def test_a_float64_buffer_is_blamed_on_its_owner_however_it_is_used():
+    owner = Custom(lambda m, x: x * m.window.float())
+    owner.register_buffer("window", torch.ones(8, dtype=torch.float64))
+    critic = Custom(lambda m, x: m.owner(x).sin(), owner=owner)
+    assert gaps(check(critic, ROWS)) == [("owner", "forward", "float64")]
 
 
 def test_a_layer_for_the_labels_needs_no_second_derivative():

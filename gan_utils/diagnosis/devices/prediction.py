@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gan_utils.diagnosis.devices._private import run_composite
-from gan_utils.diagnosis.devices.calls import Call, found_in
+from gan_utils.diagnosis.devices.calls import Call, Value, found_in
 from gan_utils.diagnosis.devices.report import STAGES, Gap
 from gan_utils.diagnosis.devices.tables import installed_tables
 from gan_utils.diagnosis.devices.trial import Outcome, run_trial
@@ -36,6 +36,8 @@ _CHOSEN_IN_CODE = {
 
 def predict_gaps(call: Call, device: str) -> tuple[Outcome, list[Gap]]:
     predictor = _Predictor(device)
+    inputs = [value.data for value in found_in(call.arguments, Value)]
+    predictor.need_dtypes([*inputs, *call.module.parameters(False), *call.module.buffers(False)])
     with predictor.noting_choices():
         outcome = run_trial(call, watch=predictor.watch)
     needed = [*outcome.numbers, outcome.failure and outcome.failure.stage]
@@ -58,12 +60,14 @@ class _Predictor(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **kwargs or {})
         self._need_kernel(op.name().removeprefix("aten::"), self.stage)
-        doubles = any(
-            t.dtype in (torch.float64, torch.complex128) for t in found_in(result, Tensor)
-        )
-        if doubles and self.device == "mps" and self.stage == "forward":
-            self.gaps.append(Gap("forward", "float64", "MPS has no float64."))
+        # A constant may be float64 on the CPU. What has a graph would be on the device.
+        if self.stage == "forward" and any(t.requires_grad for t in found_in(args, Tensor)):
+            self.need_dtypes(found_in(result, Tensor))
         return result
+
+    def need_dtypes(self, tensors: list[Tensor]) -> None:
+        if self.device == "mps" and any(t.dtype in (torch.double, torch.cdouble) for t in tensors):
+            self.gaps.append(Gap("forward", "float64", "MPS has no float64."))
 
     @contextmanager
     def noting_choices(self) -> Iterator[None]:

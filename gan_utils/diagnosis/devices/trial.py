@@ -69,6 +69,7 @@ def _gap(stage: str, error: Exception) -> Gap:
 class _Trial:
     def __init__(self, call: Call, device: torch.device | None) -> None:
         self.call, self.device = call, device
+        self.module, self.inner = copy_of((call.module, [inner.module for inner in call.inner]))
         self.noise = torch.Generator().manual_seed(0)  # on the CPU: the same for every device
         self.leaves: list[Tensor] = []
         self.penalised: list[Tensor] = []
@@ -78,11 +79,10 @@ class _Trial:
         self.only_calls_others = bool(call.inner)
 
     def forward(self) -> list[Tensor]:
-        module, inner = copy_of((self.call.module, [call.module for call in self.call.inner]))
         if self.device is not None:
-            module.to(self.device)
+            self.module.to(self.device)
         results: dict[nn.Module, dict[Any, list[Any]]] = defaultdict(lambda: defaultdict(list))
-        for layer, call in zip(inner, self.call.inner, strict=True):
+        for layer, call in zip(self.inner, self.call.inner, strict=True):
             shapes = tuple(value.data.shape for value in found_in(call.arguments, Value))
             if call.switches.grad:  # a reentrant checkpoint will want a graph from it later
                 results[layer][shapes].append(call.result)
@@ -91,10 +91,10 @@ class _Trial:
             replies = {shapes: cycle(recorded) for shapes, recorded in by_shapes.items()}
             layer.forward = partial(self._stand_in, layer.forward, replies)
 
-        self.leaves += [p for p in module.parameters() if p.requires_grad]
+        self.leaves += [p for p in self.module.parameters() if p.requires_grad]
         args, kwargs = self._give(self.call.arguments)
         with self.call.switches.set_again(self.device.type if self.device else "cpu"):
-            self._take(module(*args, **kwargs))
+            self._take(self.module(*args, **kwargs))
         self.tracked = [output for output in self.outputs if output.requires_grad]
         return self.outputs
 

@@ -1,0 +1,50 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from gan_utils.course.checks import kit
+from gan_utils.course.exercises import Miss, exercise
+
+
+@exercise("10.1", "Either output may be dropped")
+def either_output(function: Any) -> str:
+    losses = {"both results": (2, 3), "only the mean": (2, 0), "only the mean square": (0, 3)}
+    for used, weights in losses.items():
+        x = torch.randn(5, requires_grad=True)
+        results = function.apply(x)
+        target = torch.stack([x.mean(), x.square().mean()])
+        kit.require_close(torch.stack(results), target, "Keep the two results as they were.")
+        try:
+            sum(w * result for w, result in zip(weights, results, strict=True) if w).backward()
+        except (TypeError, RuntimeError) as error:
+            if "None" not in str(error):
+                raise
+            raise Miss(f"When the loss uses {used}, your backward computes with `None`.") from error
+        if x.grad is None:
+            raise Miss(f"When the loss uses {used}, `x` gets no gradient at all.")
+        why = f"When the loss uses {used}, the gradient is wrong."
+        kit.require_close(x.grad, (weights[0] + weights[1] * 2 * x) / 5, why)
+    return "The gradient is right with either result, and with both."
+
+
+@exercise("10.2", "A decoder for any length")
+def any_length(decode: Callable[..., Any]) -> str:
+    lstm, head = layers = nn.ModuleList([nn.LSTM(4, 6), nn.Linear(6, 2)])
+    for length in (1, 3):
+        steps, (hidden, cell) = torch.randn(5, length, 4), torch.randn(2, 1, 5, 6)
+        # Each sample alone, with no batch axis to confuse.
+        alone = [head(lstm(steps[i], (hidden[:, i], cell[:, i]))[0]) for i in range(5)]
+        target = torch.stack(alone)
+        result = decode(lstm, head, steps, (hidden, cell))
+        kit.require_tensor(result, "result", (5, length, 2))
+        why = f"At length {length}, a sample's result is not what it gets when decoded alone."
+        if kit.is_close(result, target.transpose(0, 1)) and length > 1:
+            why = "The LSTM reads the right sequences now, but its output is put back out of order."
+        kit.require_close(result, target, why)
+        if not result.requires_grad:
+            raise Miss("The numbers are right, but they have no graph, so nothing can learn.")
+        yours, wanted = (kit.reference_gradient(r.square().sum(), layers) for r in (result, target))
+        kit.require_close(yours, wanted, "The numbers are right, but a part of the graph is cut.")
+    return "At lengths 1 and 3, every sample gets what it would get alone."

@@ -1,0 +1,46 @@
+"""Compare a rewritten critic with the original, up to the gradient of its penalty."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gan_utils.course.checks import kit
+from gan_utils.course.exercises import Miss
+from gan_utils.course.measures import gradient_of
+
+Score = Callable[[Tensor], Tensor]
+
+
+def require_same_critic(
+    yours: Score,
+    original: Score,
+    layers: nn.Module,
+    example: Tensor,
+    *,
+    route: AbstractContextManager[Any] | None = None,
+    second_order: str = "Is a part of the graph detached?",
+) -> None:
+    """Both use the weights in `layers`. Only `yours` runs inside `route`."""
+
+    def slope_and_gradient(scores: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        (slope,) = torch.autograd.grad(scores.sum(), x, create_graph=True)
+        layers.zero_grad()
+        (slope.flatten(1).norm(dim=1) - 1).square().mean().backward()
+        return slope, gradient_of(layers)
+
+    x = example.clone().requires_grad_()
+    target = original(x)
+    target_slope, target_gradient = slope_and_gradient(target, x)
+    with route or nullcontext():
+        scores = kit.require_tensor(yours(x), "result", tuple(target.shape))
+        kit.require_close(scores, target, "The scores changed. Keep the same function.")
+        if not scores.requires_grad:
+            raise Miss("The scores are right, but they have no graph, so nothing can learn.")
+        slope, gradient = slope_and_gradient(scores, x)
+    why = "The scores are right, but their slope is not. A path from the input is cut or changed."
+    kit.require_close(slope, target_slope, why)
+    why = f"No error, and the slope is right, but the penalty's gradient is wrong. {second_order}"
+    kit.require_close(gradient, target_gradient, why)
