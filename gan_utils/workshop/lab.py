@@ -47,6 +47,9 @@ def lab_command(
     # Kernels, and the commands typed in them, should be this environment's even if not activated.
     os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
     os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    # JupyterLab reads its settings' defaults from files only. Ours turn off the offer of news.
+    config_path = [os.environ.get("JUPYTER_CONFIG_PATH"), str(Path(__file__).with_name("jupyter"))]
+    os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, config_path))
     print("Opening JupyterLab. Keep this window open; Ctrl-C twice stops it.", flush=True)
     LabApp.launch_instance(jupyter_arguments(folder, lesson, jupyter_args))
     return 0

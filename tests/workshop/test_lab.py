@@ -154,3 +154,5 @@ def test_jupyterlab_opens_the_first_lesson_on_localhost_with_a_token_and_offline
     assert config["news"] == {"disabled": True}
     assert not config["extensionManager"]["can_install"]
     assert json.loads(get(server, f"/lab/api/update{token}")[2]) == {"notification": None}
+    settings = get(server, f"/lab/api/settings/@jupyterlab/apputils-extension:notification{token}")
+    assert json.loads(settings[2])["schema"]["properties"]["fetchNews"]["default"] == "false"
