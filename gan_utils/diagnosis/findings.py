@@ -4,7 +4,7 @@ import linecache
 import os
 import re
 import sys
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -125,6 +125,7 @@ class Findings:
     def __init__(self) -> None:
         self._raised: list[Finding] = []
         self._silent: dict[Hashable, Finding] = {}
+        self._conditions: dict[Hashable, Callable[[], bool]] = {}
         self.notes: dict[Hashable, str] = {}  # worth knowing, but no fault
 
     def __contains__(self, key: Hashable) -> bool:
@@ -141,11 +142,16 @@ class Findings:
     def add(self, key: Hashable, finding: Finding) -> None:
         self._silent.setdefault(key, finding)
 
+    def suspect(self, key: Hashable, finding: Finding, still_holds: Callable[[], bool]) -> None:
+        """Add a finding that counts only if `still_holds()` when the watch ends."""
+        self._silent[key], self._conditions[key] = finding, still_holds
+
     def withdraw(self, key: Hashable) -> None:
         self._silent.pop(key, None)
 
     def in_order(self) -> list[Finding]:
-        silent = sorted(self._silent.values(), key=lambda f: _SILENT_ORDER.index(f.kind))
+        silent = [f for key, f in self._silent.items() if self._conditions.get(key, lambda: True)()]
+        silent.sort(key=lambda finding: _SILENT_ORDER.index(finding.kind))
         once: dict[Hashable, Finding] = {}
         for finding in self._raised + silent:
             once.setdefault(_identity(finding), finding)

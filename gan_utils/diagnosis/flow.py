@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from gan_utils.diagnosis import operations as ops
-from gan_utils.diagnosis.history import Call, Leaf
+from gan_utils.diagnosis.history import Call, Leaf, Pass
 
 _LINEAR = ops.SUMS | ops.SCALINGS | ops.RESHAPES | ops.COPIES | {"mean", "sum", "stack", "cat"}
 
@@ -83,17 +83,24 @@ def sees_real(order: list[Call], fakes: set[Call], critic: set[Leaf]) -> bool:
     for call in order:
         if call.uses and call not in fakes and (call.uses[-1], call.name) in layers:
             return True
-        joins_batches = call.name == "cat" and call.inputs and call.inputs[0].shape != call.shape
-        if joins_batches and call in fakes and call.inputs[0].shape[1:] == call.shape[1:]:
-            if not fakes.issuperset(call.inputs) and call in ancestors(on_fakes):
-                return True
+        mixed = call.name == "cat" and call in fakes and not fakes.issuperset(call.inputs)
+        if mixed and call.inputs[0].shape[1:] == call.shape[1:] and call in ancestors(on_fakes):
+            return True  # real and fake in one batch
     return False
 
 
+def is_critics_loss(passes: Iterable[Pass], maker: set[Leaf], critic: set[Leaf]) -> bool:
+    """Whether these passes train the critic both on the maker's output and on other data."""
+    roots = [root for backward in passes for root in backward.roots]
+    order, graph = ancestors(roots), set(graph_of(roots))
+    order_in_loss = [call for call in order if call in graph or call.name == "cat"]
+    return sees_real(order_in_loss, made_by(order, maker), critic)
+
+
 def gives_scores(layers: list[Call]) -> bool:
-    """Whether the last of these layers has one output channel."""
+    """Whether the last of these layers has one output channel, or two for real and fake."""
     last = [call for call in layers if call.name in ops.LAYERS][-1:]
-    return any(1 in call.shape[-1:] + call.shape[1:2] for call in last)
+    return any(call.shape[1 if "conv" in call.name else -1] <= 2 for call in last if call.shape)
 
 
 def constant_terms(roots: Iterable[Call], live: set[Call]) -> list[Call]:

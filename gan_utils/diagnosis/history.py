@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.autograd.graph import Node
 
@@ -126,6 +127,7 @@ class Pass:
     retains: bool
     creates_graph: bool
     seed: float | None = 1.0  # None unless the seed gradient is one number throughout
+    transformed: bool = False  # made by torch.func, whose graph is not looked into
     size: int = 0  # nodes run
     leaves: set[Leaf] = field(default_factory=set)
     results: list[Call | None] = field(default_factory=list)
@@ -206,6 +208,12 @@ class History:
             old = self.steps.popleft()
             old.passes, old.reused = [], None
 
+    def passes_before(self, step: Step) -> list[Pass]:
+        """The passes since the last step of the same owner."""
+        own = (other.clock for other in self.steps if other.owner is step.owner)
+        since = max((clock for clock in own if clock < step.clock), default=-1)
+        return [backward for backward in self.passes if backward.clock > since]
+
     def calls_since(self, clock: int) -> Iterator[Call]:
         for period in self.periods:
             if period and period[-1].clock > clock:
@@ -241,6 +249,13 @@ class History:
         self.periods.append([])
         if len(self.periods) > PERIODS_KEPT:
             _unlink(self.periods.popleft())
+
+
+def holds_something(gradient: Tensor | None) -> bool:
+    """Whether a gradient is there, and is not known to be all zero."""
+    if gradient is None:
+        return False
+    return gradient.layout is not torch.strided or gradient.is_meta or bool(gradient.any())
 
 
 def _unlink(calls: list[Call]) -> None:

@@ -64,6 +64,7 @@ class Hooks(TorchFunctionMode):
             self._follow(undo, nn.Module, "__init__", self._module_built)
             self._follow(undo, Optimizer, "__init__", self._optimizer_built)
             self._follow(undo, type(torch.autograd.Variable), "__call__", self._variable_made)
+            self._follow(undo, torch.inference_mode, "__enter__", self._inference_began)
             undo.enter_context(self)
             self._undo = undo.pop_all()
         _connected.add(self)
@@ -204,6 +205,9 @@ class Hooks(TorchFunctionMode):
 
     def _optimizer_built(self, args: Any, _: None) -> None:
         self.recorder.built(args[0])
+
+    def _inference_began(self, args: Any, _: None) -> None:
+        self.recorder.tracer.grad_mode_off = self.recorder.locator.here()
 
     def _variable_made(self, args: Any, result: Tensor) -> None:
         """`Variable(x)` detaches x, and no function mode sees it."""

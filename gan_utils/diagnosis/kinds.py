@@ -225,7 +225,7 @@ CAUSES = KINDS | _by_name(
     ),
     Kind(
         "ddp-unused-parameter",
-        "Under DistributedDataParallel a backward missed a weight, as a penalty does the last bias.",
+        "Under DistributedDataParallel a backward missed a weight; a penalty misses the last bias.",
         "Add the penalty to the critic's loss and call backward once, or add `0 * scores.sum()`.",
         "`find_unused_parameters=True` does not help a penalty that has its own backward.",
         "08_not_differentiable_twice.ipynb",

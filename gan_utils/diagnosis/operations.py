@@ -38,13 +38,15 @@ WITH_ARGUMENTS = (
     | NORMS
     | SUMS
     | SCALINGS
-    | _names("sum mean amax pow getitem batch_norm mse_loss l1_loss smooth_l1_loss clamp")
+    | _names("sum mean var std amax pow getitem batch_norm mse_loss l1_loss smooth_l1_loss clamp")
 )
 # They can turn finite numbers into inf or NaN.
 RISKY = NORMS | _names(
     "log log2 log10 log1p logit exp exp2 expm1 sqrt rsqrt pow rpow div rdiv reciprocal acos asin "
     "arccos arcsin acosh atanh arctanh sinh cosh tan erfinv lgamma digamma xlogy std var cdist "
-    "normalize cosine_similarity kl_div prod cumprod logdet inverse linalg_inv square mean sum"
+    "normalize cosine_similarity kl_div prod cumprod logdet inverse linalg_inv square mean sum "
+    "atan2 logsumexp softmax log_softmax cross_entropy nll_loss mse_loss binary_cross_entropy "
+    "binary_cross_entropy_with_logits scaled_dot_product_attention linalg_cholesky linalg_solve"
 )
 # Questions about a tensor, which the recorder passes straight on.
 QUESTIONS = _names(

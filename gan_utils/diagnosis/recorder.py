@@ -24,6 +24,7 @@ from gan_utils.diagnosis.history import (
     Pass,
     Step,
     Write,
+    holds_something,
 )
 from gan_utils.diagnosis.sites import Line, Locator, Site
 from gan_utils.diagnosis.tables import ByIdentity
@@ -57,19 +58,21 @@ class Recorder:
             accumulates=accumulates,
             retains=creates if retains is None else bool(retains),
             creates_graph=creates,
+            transformed=options["transformed"],
             seed=_uniform_value(tensors_in([options.get("seed")])),
         )
-        nodes = [] if options["transformed"] else list(walk(root.grad_fn for root in roots))
+        nodes = [] if backward.transformed else list(walk(root.grad_fn for root in roots))
         if targets:
             nodes = _leading_to(targets, nodes)
         backward.size = len(nodes)
         for node in nodes:
             tensor = leaf_of(node)
-            if tensor is not None and tensor.requires_grad:
-                if leaf := self.tracer.call_of(tensor, site).leaf:
-                    backward.leaves.add(leaf)
-                    if accumulates and leaf.passes and not _holds_something(tensor.grad):
-                        leaf.forget_gradient()
+            if tensor is None or not tensor.requires_grad:
+                continue
+            if leaf := self.tracer.call_of(tensor, site).leaf:
+                backward.leaves.add(leaf)
+                if accumulates and leaf.passes and not holds_something(tensor.grad):
+                    leaf.forget_gradient()
         for check in self.checks:
             check.before_pass(backward, nodes, roots)
         return RunningPass(backward, nodes)
@@ -130,9 +133,8 @@ class Recorder:
             self._clear(call.leaf)
         elif call.gradient_of:
             self._written_gradient(call.gradient_of, "assign")
-        elif call.leaf and isinstance(value, Tensor) and (source := self.tracer.calls.get(value)):
-            if source.origin is not call.origin:  # `p.data -= …` has been seen as a write
-                self._written_weight(call.leaf, (source,), in_place=None)
+        elif call.leaf and (source := self.tracer.calls.get(value)):
+            self._written_weight(call.leaf, (source,), in_place=None)
 
     def written(
         self, name: str, target: Call, inputs: tuple[Call, ...], by_optimizer: bool
@@ -231,7 +233,7 @@ class Recorder:
             earlier = leaf.spent[1]
             # Two optimizers may share a weight, and so the gradient of one backward.
             again = earlier.owner is step.owner or leaf.passes[-1].clock > earlier.clock
-            if again and step.reused is None and _holds_something(leaf.gradient):
+            if again and step.reused is None and holds_something(leaf.gradient):
                 step.reused = leaf.spent
         elif leaf.passes:
             leaf.spent = (leaf.passes[0], step)
@@ -248,16 +250,11 @@ class Recorder:
             self._end_step(step)
 
     def _end_step(self, step: Step) -> None:
+        step.passes.sort(key=lambda backward: backward.clock)
         self.history.add_step(step)
         self.tracer.exits.clear()
         for check in self.checks:
             check.on_step(step)
-
-
-def _holds_something(gradient: Tensor | None) -> bool:
-    if gradient is None:
-        return False
-    return gradient.layout is not torch.strided or gradient.is_meta or bool(gradient.any())
 
 
 def _uniform_value(seeds: list[Tensor]) -> float | None:

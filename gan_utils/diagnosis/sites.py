@@ -36,7 +36,8 @@ class Line:
 
     code: CodeType
     number: int
-    calls_module: bool
+    calls_module: bool = False
+    span: range = range(0)  # the lines of the whole expression
 
     @property
     def file(self) -> str:
@@ -78,6 +79,14 @@ class Site(NamedTuple):
         depth = max((self.shared_depth(other) for other in others), default=0)
         return next((line for line in self.stack[depth:] if line.calls_module), self.line)
 
+    def is_above(self, earlier: "Site") -> bool:
+        """Whether execution must have jumped back, round a loop, to get here from `earlier`."""
+        depth = self.shared_depth(earlier)
+        now, before = self.stack[depth], earlier.stack[depth]
+        return (
+            now.code is before.code and now.number < before.number and before.number not in now.span
+        )
+
     def apart_from(self, other: "Site") -> Line:
         """The own line, or the caller's where one helper serves both sites."""
         return self.stack[self.shared_depth(other)] if self.line is other.line else self.line
@@ -93,7 +102,7 @@ class Locator:
     def __init__(self, outermost: FrameType, script: str | None) -> None:
         self._outermost: FrameType | None = outermost
         self._script = script
-        self._nowhere = (Line(outermost.f_code, outermost.f_lineno, False),)
+        self._nowhere = (Line(outermost.f_code, outermost.f_lineno),)
         self._by_offset: dict[tuple[int, int, bool], Line] = {}
         self._by_position: dict[object, Line] = {}
         self._layers: ByIdentity[Layer] = ByIdentity()
@@ -142,7 +151,8 @@ class Locator:
         # Python moves a call's offset when it specialises the bytecode; its position stays.
         code = frame.f_code
         position = next(islice(code.co_positions(), frame.f_lasti // 2, None), None)
-        line = Line(code, frame.f_lineno, key[2])
+        first, last = position[:2] if position else (None, None)
+        line = Line(code, frame.f_lineno, key[2], range(first or 0, (last or 0) + 1))
         line = self._by_position.setdefault((id(code), position, key[2]), line)
         self._by_offset[key] = line
         return line

@@ -6,6 +6,7 @@ source can say on which line it stands.
 
 import ast
 import gc
+import inspect
 import linecache
 import sys
 from collections import deque
@@ -76,7 +77,7 @@ def keeping_line(made: Site, user: Site) -> Line:
                 and _containers(later)
                 and names & _words([later])
             ):
-                return Line(line.code, later.lineno, False)
+                return Line(line.code, later.lineno)
     return made.stack[depth]
 
 
@@ -87,14 +88,21 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def _variables(frame: FrameType) -> dict[str, object]:
+    variables = dict(frame.f_locals)
+    if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        frame.f_locals.clear()  # a snapshot, which would keep the user's old tensors alive
+    return variables
+
+
 def _holders(things: list[object], is_own: set[int], codes: set[object]) -> tuple[list, set[str]]:
     """The containers that hold any of these things, and the names that they go by."""
     wanted, names = set(map(id, things)), set()
     holders = [h for h in gc.get_referrers(*things) if id(h) not in is_own and h is not things]
-    scopes = [frame.f_locals for frame in _frames() if frame.f_code in codes]
+    scopes = [_variables(frame) for frame in _frames() if frame.f_code in codes]
     for holder in (*holders, *scopes):
-        scope = holder if hasattr(holder, "items") else getattr(holder, "__dict__", {})
-        if isinstance(scope, dict) or any(scope is other for other in scopes):
+        scope = holder if isinstance(holder, dict) else getattr(holder, "__dict__", None)
+        if isinstance(scope, dict):
             names |= {key for key, value in scope.items() if id(value) in wanted}
     containers = [h for h in holders if isinstance(h, (list, tuple, dict, deque, set))]
     return [h for h in containers if not (isinstance(h, dict) and "__builtins__" in h)], names
@@ -134,7 +142,7 @@ def storing_line(tensors: list[object], made: Site, sites: list[Site]) -> Line |
     if not candidates:
         return None
     line, statement = max(candidates, key=likelihood)
-    return Line(line.code, statement.lineno, False)
+    return Line(line.code, statement.lineno)
 
 
 def _grown(statement: ast.stmt) -> list[ast.expr]:

@@ -173,15 +173,19 @@ class Tracer:
                 {key: self._plain(value) for key, value in kwargs.items()},
             )
         if not torch.is_grad_enabled():
-            inference = torch.is_inference_mode_enabled()
-            call.grad_mode_off = (not inference and self.grad_mode_off) or call.site
+            call.grad_mode_off = self.grad_mode_off or call.site
         elif call.attached and internals.saved_tensors_are_hooked():
             self.history.saved_through_hooks = True
-        if name in ops.RISKY and call.real_valued and not call.grad_mode_off:
+        if call.real_valued and (name in ops.RISKY or out.dtype is torch.float16):
             call.finite = is_finite(out)
             if not call.finite:
-                known = [source.finite for source in inputs]
-                call.made_non_finite = False not in known and all(map(is_finite, tensors))
+                is_first = all(source.finite is not False for source in inputs)
+                is_masked = "softmax" in name or "attention" in name  # -inf is a fair input there
+                sound = (
+                    t.detach().clamp(min=0) if is_masked and t.is_floating_point() else t
+                    for t in tensors
+                )
+                call.made_non_finite = is_first and all(map(is_finite, sound))
 
     def _plain(self, value: Any) -> Any:
         """An argument without anything that could hold a graph."""
@@ -215,12 +219,14 @@ class Tracer:
             return self.new("unwrapped", site, (whole,), tensor)
         # from_numpy and the FloatTensor constructors cannot be seen, but their data can.
         size = 0 if tensor.is_nested or isinstance(tensor, nn.Parameter) else tensor.numel()
-        inputs = tuple(
-            call
-            for call, value in self.exits
-            if size and (math.prod(call.shape) == size or call.site.line.same_line(site.line))
-        )
-        return self.new("unseen", site, inputs, tensor)
+        exits = [call for call, _ in self.exits] if size else []
+        last_line = [call for call in exits if call.site.line.same_line(exits[-1].site.line)]
+        if len(last_line) != size:
+            last_line = []
+        inputs = [
+            c for c in exits if math.prod(c.shape) == size or c.site.line.same_line(site.line)
+        ]
+        return self.new("unseen", site, tuple(last_line or inputs), tensor)
 
     def _adopt_graph(self, tensor: Tensor, top: Node, site: Site) -> Call:
         """It came from an autograd.Function, from compiled code, or from before the watch."""

@@ -1,6 +1,7 @@
 """One check for each family of causes."""
 
 from gan_utils.diagnosis.causes.check import Check
+from gan_utils.diagnosis.causes.cut_term import CutTerm
 from gan_utils.diagnosis.causes.disconnected import Disconnected
 from gan_utils.diagnosis.causes.freed import Freed
 from gan_utils.diagnosis.causes.leak import Leak
@@ -19,6 +20,7 @@ CHECKS: tuple[type[Check], ...] = (
     Penalty,
     Stale,
     Starved,
+    CutTerm,
     Leak,
     NonFinite,
 )

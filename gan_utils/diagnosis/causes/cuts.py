@@ -14,15 +14,24 @@ _WAYS = {
 
 def describe_cut(cut: Call, backward: Site) -> tuple[Line, str]:
     """The line, and a phrase that continues "line 7 …"."""
-    if cut.grad_mode_off is cut.site:
+    if cut.grad_mode_off is cut.site:  # since before the watch began
         return cut.site.outside_networks(backward), "runs with gradients switched off"
     if cut.grad_mode_off is not None:
-        return cut.grad_mode_off.line, "switches gradients off"
+        return _switching_line(cut.grad_mode_off, cut.site), "switches gradients off"
     if cut.name in _WAYS:
         return cut.site.line, _WAYS[cut.name]
     if cut.name in ops.EXITS | ops.CONSTRUCTORS:
         return cut.site.line, "copies its values and drops its graph"
     return cut.site.blamed, f"applies `{cut.name}`, through which no gradient passes"
+
+
+def _switching_line(switch: Site, inside: Site) -> Line:
+    """A `with` switches on its own line. A decorator seems to switch on the caller's."""
+    depth = len(switch.stack)
+    if len(inside.stack) > depth and inside.stack[depth - 1].same_line(switch.line):
+        code = inside.stack[depth].code
+        return Line(code, code.co_firstlineno)
+    return switch.line
 
 
 def freezing_line(frozen: Call, user: Site) -> Line | None:

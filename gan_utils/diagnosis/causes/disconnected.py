@@ -34,14 +34,16 @@ class Disconnected(Check):
 
     def after_pass(self, backward: Pass, nodes: list[Node]) -> None:
         """`allow_unused=True` hides the error when the only input is not in the graph."""
-        if backward.accumulates or len(backward.targets) != 1 or backward.size:
+        if backward.accumulates or backward.transformed or backward.size:
             return
-        (target,), key = backward.targets, ("input-not-in-graph", backward.site.line)
+        key = ("input-not-in-graph", backward.site.line)
+        if len(backward.targets) != 1 or not self.history.is_news(key):
+            return
+        target, order = backward.targets[0], flow.ancestors(backward.roots)
         is_weight = target.leaf is not None and target.leaf.is_weight
-        if backward.results == [None] and not is_weight and key not in self.findings:
-            # A derivative of a constant derivative is rightly absent.
-            if not any(call.made_by for call in flow.ancestors(backward.roots)):
-                self.findings.add(key, _not_in_graph(backward))
+        is_higher_order = any(call.made_by for call in order)  # of a constant, it is rightly absent
+        if not (is_weight or is_higher_order or target in backward.roots):
+            self.findings.add(key, _not_in_graph(backward))
 
     def _no_graph(self, backward: Pass, order: list[Call]) -> Finding:
         cut = flow.last_cut(order)
@@ -69,11 +71,7 @@ class Disconnected(Check):
         frozen = [call for call in frozen if call.leaf and call.leaf.has_owner] or frozen
         if not frozen or (cut is not None and cut.grad_mode_off and order[-1].grad_mode_off):
             return None
-        first_used = (
-            next(c.uses[0] for c in (*order, None) if c and c.uses)
-            if any(c.uses for c in order)
-            else None
-        )
+        first_used = next((call.uses[0] for call in order if call.uses), None)
         maker = next((o.leaves for o in self.history.owners if first_used in o.leaves), set())
         critic = {call.leaf for call in frozen if call.leaf} - maker
         if flow.sees_real(order, flow.made_by(order, maker), critic):

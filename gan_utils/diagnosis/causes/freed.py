@@ -50,19 +50,15 @@ class Freed(Check):
         graph = flow.graph_of(backward.roots)
         after = flow.descendants(graph, [shared], flow.carries_gradient) - {shared}
         critic = (flow.weights_used(after) & backward.leaves) - makers
-        if not any(leaf.has_owner for leaf in makers | critic):
+        if not any(owner.leaves & (makers | critic) for owner in self.history.owners):
             return critic  # trained by hand, and not stepped yet
-        others = [owner.leaves for owner in self.history.owners if owner.leaves.isdisjoint(makers)]
-        if any(leaf.has_owner for leaf in critic) or any(
-            owner.built for owner in self.history.owners
-        ):
-            return critic & set().union(*others)
-        return critic
+        others = (owner.leaves for owner in self.history.owners if owner.leaves.isdisjoint(makers))
+        return critic & set().union(*others)
 
     def _is_critics(self, backward: Pass, shared: Call, makers: set[Leaf]) -> bool:
         """Whether this pass trains a critic to which the shared tensor is a fake."""
         critic = self._critic_in(backward, shared, makers)
-        if not critic or not any(leaf.is_weight or not leaf.has_owner for leaf in makers):
+        if not critic:
             return False
         # The real batch may have a backward of its own, just before or not yet run.
         since = max((s.clock for s in self.history.steps if s.clock < backward.clock), default=-1)
@@ -88,15 +84,13 @@ class Freed(Check):
 
     def _is_from_earlier_iteration(self, shared: Call, first: Pass, second: Pass) -> bool:
         loss = second.roots[0]
-        for other in self.history.passes:
-            same = other.site.stack == second.site.stack
-            if same and other.roots[0].site.stack == loss.site.stack:
-                if shared.clock < other.clock < loss.clock:
-                    return True
-        # Execution has jumped back in the function that holds both passes.
-        depth = first.site.shared_depth(second.site)
-        before, now = first.site.stack[depth], second.site.stack[depth]
-        return before.code is now.code and now.number < before.number
+        repeats = (
+            shared.clock < other.clock < loss.clock
+            for other in self.history.passes
+            if other.site.stack == second.site.stack
+            and other.roots[0].site.stack == loss.site.stack
+        )
+        return any(repeats) or second.site.is_above(first.site)
 
     def _not_detached(
         self, critics: Pass, first: Pass, second: Pass, fake: Call, old: set[Call]
@@ -119,7 +113,7 @@ class Freed(Check):
             message = (
                 f"{start}. On {story.here}, {through} enters the critic's loss still attached, so "
                 f"the critic's backward on {freeing} ran on through the generator and freed its "
-                f"graph. The backward on {failing} needs that graph."
+                f"graph. The {'next ' * (failing == freeing)}backward on {failing} needs that graph."
             )
         else:
             message = (
@@ -137,6 +131,12 @@ class Freed(Check):
     ) -> Finding:
         graph = flow.graph_of(second.roots)
         user = next((c for c in graph if shared in c.inputs and c not in old), second.roots[0])
+        # What went round the loop may be something that was computed from the shared tensor.
+        after = flow.descendants(graph, [shared])
+        for call in graph:
+            for source in call.inputs:
+                if source in after and source not in old and call.site.is_above(source.site):
+                    shared, user = source, call
         if first is None:
             story = Story("graph-carried-over", user.site.outside_networks(second.site), "uses it")
             message = (

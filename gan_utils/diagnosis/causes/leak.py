@@ -1,14 +1,17 @@
 """Graphs that outlive their iteration."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from torch import Tensor
+from torch.autograd.graph import Node
 
 from gan_utils.diagnosis import flow, internals
+from gan_utils.diagnosis import operations as ops
 from gan_utils.diagnosis.causes.check import Check
 from gan_utils.diagnosis.findings import Finding, Story
 from gan_utils.diagnosis.graph import leaf_of, walk
-from gan_utils.diagnosis.history import Call, Step
+from gan_utils.diagnosis.history import Call, Pass, Step
 from gan_utils.diagnosis.sites import Line
 from gan_utils.diagnosis.source import is_bounded, storing_line
 
@@ -26,17 +29,22 @@ class Survivors:
     is_bounded: bool = False
     examined_at: int | None = None
     finding: Finding | None = None
+    note: str = ""
 
 
 class Leak(Check):
     def start(self) -> None:
         self._by_line: dict[tuple[Line, ...], Survivors] = {}
         self._counted_until = 0
+        self._differentiated: set[tuple[Line, ...]] = set()
+
+    def before_pass(self, backward: Pass, nodes: list[Node], roots: list[Tensor]) -> None:
+        if self.history.is_news((self, backward.pattern)):
+            graph = flow.graph_of(backward.roots)
+            self._differentiated |= {call.site.stack for call in graph if call.name == "add"}
 
     def on_step(self, step: Step) -> None:
-        fresh = self.history.calls_since(self._counted_until)
-        newest = {call.site.stack: call for call in fresh if call.graph_is_alive}
-        self._counted_until = self.history.clock
+        newest = {call.site.stack: call for call in self._fresh_calls() if call.graph_is_alive}
         suspects = []
         for stack, call in newest.items():
             line = self._by_line.get(stack) or self._by_line.setdefault(stack, Survivors())
@@ -46,6 +54,37 @@ class Leak(Check):
                 suspects.append(line)
         if suspects:
             self._examine(suspects)
+
+    def _fresh_calls(self) -> list[Call]:
+        fresh = [call for call in self.history.calls_since(self._counted_until) if call.stamp]
+        self._counted_until = self.history.clock
+        for call in fresh:
+            stack = call.site.stack
+            if call.name == "add" and not call.shape and stack not in self._differentiated:
+                self._look_for_long_sum(call, fresh[0].clock)
+        return fresh
+
+    def _look_for_long_sum(self, total: Call, since: int) -> None:
+        """An evaluation loop that adds up attached losses, and never calls backward."""
+        stack, chain = total.site.stack, [total]
+        while len(chain) < _SUSPECT:
+            before = [c for c in chain[-1].inputs if c.site.stack == stack and c.name == "add"]
+            if not before or before[0].clock < since:
+                return
+            chain.append(before[0])
+        if not self.history.is_news((self, stack)):
+            return
+        graphs = [set(flow.graph_of([call])) for call in chain]
+        last, previous = (flow.weights_used(a - b) for a, b in pairwise(graphs))
+        is_unfreed = not any(call.freed_by for call in graphs[0])
+        if last and last == previous and is_unfreed and total.site.network is None:
+            layers = [call for call in graphs[0] - graphs[1] if call.name in ops.LAYERS]
+            if layers:
+                self.findings.suspect(
+                    (self, stack),
+                    _chained(chain[1], total),
+                    lambda: stack not in self._differentiated,
+                )
 
     def _count(self, line: Survivors, newest: Call) -> None:
         alive = [call for call in line.calls if call.graph_is_alive]
@@ -60,20 +99,23 @@ class Leak(Check):
         line.most = max(line.most, len(line.calls))
 
     def finish(self, error: BaseException | None) -> None:
-        if self.findings.any_raised:
-            return
+        self._fresh_calls()
         for line in self._by_line.values():
             oldest = line.calls[0]
             was_needed = oldest.freed_by and oldest.freed_by.clock > (line.examined_at or 0)
             grows = line.most >= _CERTAIN or not line.ever_died
-            if line.finding and grows and not (line.is_bounded or was_needed):
+            if not grows or line.is_bounded or was_needed:
+                continue
+            if line.finding:
                 self.findings.add(("graph-leak", line.finding.line), line.finding)
+            elif line.note:
+                self.findings.notes[line.note] = line.note
 
     def _examine(self, suspects: list[Survivors]) -> None:
         chains = [s for s in suspects if s.calls[-2] in flow.graph_of(s.calls[-1:])]
         if chains:
             line = max(chains, key=lambda line: line.calls[-2].clock)
-            line.finding = self._chained(line)
+            line.finding = _chained(*line.calls[-2:])
             return
         # What the user holds is the end of a graph, which keeps the rest alive.
         older = {line.calls[1]: line for line in suspects}
@@ -81,18 +123,6 @@ class Leak(Check):
         for tensor, call in list(self.tracer.calls.items()):
             if call in older and call not in inner:
                 older[call].finding = self._stored(older[call], internals.revive(tensor))
-
-    def _chained(self, line: Survivors) -> Finding:
-        previous, newest = line.calls[-2:]
-        earlier = set(flow.graph_of([previous]))
-        added = [call for call in flow.graph_of([newest]) if call not in earlier and not call.leaf]
-        story = Story("graph-leak", newest.site.line, "adds to the chain")
-        message = (
-            f"{story.here} computes its result from the result of the iteration before, with both "
-            f"still attached. Each iteration's graph hangs on the last one's, so ≈{len(added)} "
-            "more operations stay alive every time."
-        )
-        return story.tell(message, graph=flow.graph_of([newest]))
 
     def _stored(self, line: Survivors, tensor: Tensor) -> Finding | None:
         call, nodes = line.calls[1], list(walk([tensor.grad_fn]))
@@ -105,7 +135,10 @@ class Leak(Check):
             if saved.address not in addresses and saved.size_in_bytes > 8
         }
         if not saved:
-            line.is_bounded = True  # backward has freed all that was large
+            line.note = (
+                f"The result of line {call.site.line.number} is kept in every iteration, with what "
+                "backward leaves of its graph. That is little, but `.item()` or `.detach()` is less."
+            )
             return None
         held: list[object] = [tensor]
         if is_bounded(held):
@@ -129,3 +162,15 @@ class Leak(Check):
             "tensors behind."
         )
         return story.tell(message, graph=graph)
+
+
+def _chained(previous: Call, newest: Call) -> Finding:
+    earlier = set(flow.graph_of([previous]))
+    added = [call for call in flow.graph_of([newest]) if call not in earlier and not call.leaf]
+    story = Story("graph-leak", newest.site.line, "adds to the chain")
+    message = (
+        f"{story.here} computes its result from the result of the iteration before, with both "
+        f"still attached. Each iteration's graph hangs on the last one's, so ≈{len(added)} "
+        "more operations stay alive every time."
+    )
+    return story.tell(message, graph=flow.graph_of([newest]))

@@ -56,10 +56,14 @@ class NonFinite(Check):
                 self.listen(nodes, position, self._ran)
 
     def _ran(self, position: int, sent: Gradients, received: Gradients) -> None:
-        if self._source is None and not _all_finite(sent) and _all_finite(received):
-            # In float16, overflow is how a GradScaler finds its scale.
-            if all(gradient is None or gradient.dtype != torch.float16 for gradient in sent):
-                self._source = position
+        if self._source is not None or _all_finite(sent) or not _all_finite(received):
+            return
+        # In float16, overflow is how a GradScaler finds its scale.
+        overflows = (
+            g.dtype == torch.float16 and not g.isnan().any() for g in sent if g is not None
+        )
+        if not any(overflows):
+            self._source = position
 
     def after_pass(self, backward: Pass, nodes: list[Node]) -> None:
         if self._source is None:
@@ -108,7 +112,7 @@ class NonFinite(Check):
         message = f"`{call.name}` on {story.here} turns finite numbers into inf or NaN"
         if backward is not None:
             message += (
-                f", so the loss of {story.cite(backward.site.line, 'backward')} is not finite"
+                f", so the loss of {story.cite(backward.site.line, 'its backward')} is not finite"
             )
         graph = flow.ancestors(order)
         self.findings.add(_KEY, story.tell(f"{message}.", _stable_form(call), graph=graph))
@@ -140,7 +144,7 @@ def _tell_backward(call: Call, derivative: str, backward: Pass, graph: list[Call
     story = Story("nan-gradient", call.site.blamed, "has no finite derivative")
     message = (
         f"The loss is finite, but the {derivative} of `{call.name}` on {story.here} is not finite "
-        f"for some of its input. The backward on {story.cite(backward.site.line, 'backward')} "
+        f"for some of its input. The backward on {story.cite(backward.site.line, 'its backward')} "
         "carries inf or NaN into the gradients."
     )
     return story.tell(message, _stable_form(call), graph=graph)

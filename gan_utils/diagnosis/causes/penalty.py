@@ -12,6 +12,7 @@ from gan_utils.diagnosis.causes.cuts import describe_cut
 from gan_utils.diagnosis.causes.slopes import (
     Reading,
     Scores,
+    batch_normalisation,
     readings,
     sample_layouts,
     scores_behind,
@@ -32,6 +33,7 @@ class Slope:
     point: Call
     forward: list[Call]  # from the point to the output
     critic: set[Leaf]
+    trained: set[Leaf]  # the critic's weights that were not frozen
     is_penalty: bool = False  # it has been made into a term that can only be meant as a loss
     is_judged: bool = False
     backward: Pass | None = None  # the last that went through it
@@ -58,14 +60,14 @@ class Penalty(Check):
                 self._judge(slope, order)
                 if not backward.accumulates:
                     self._effective.add(slope.taken.site.line)
-            elif backward.size:
+            elif not backward.transformed:
                 self._look_for_constant(slope, backward, order)
 
     def on_step(self, step: Step) -> None:
         self._collect()
         for slope in list(self._open):
             line = slope.taken.site.line
-            if slope.backward in step.passes and not slope.critic.isdisjoint(step.moved):
+            if slope.backward in step.passes and not slope.trained.isdisjoint(step.moved):
                 self._effective.add(line)
                 self.findings.withdraw(("unused", line))
                 self._open.remove(slope)
@@ -84,12 +86,15 @@ class Penalty(Check):
             taken, point = call.made_by, call.inputs[-1] if call.inputs else None
             if taken is None or point is None or (point.leaf and point.leaf.is_weight):
                 continue
-            if self.history.is_news((self, taken.pattern)):
+            is_awaited = call.attached and taken.site.line not in self._effective
+            if self.history.is_news((self, taken.pattern)) or is_awaited:
                 order = flow.ancestors(taken.roots)
                 after = flow.descendants(order, [point])
                 forward = [c for c in order if c in after and c is not point]
-                critic = flow.weights_used(forward) - {point.leaf}
-                self._open = [*self._open[-15:], Slope(call, taken, point, forward, critic)]
+                critic = {leaf for leaf in flow.weights_used(forward) if leaf is not point.leaf}
+                trained = critic & {c.leaf for c in order if c.attached}
+                slope = Slope(call, taken, point, forward, critic, trained)
+                self._open = [*self._open[-15:], slope]
         self._read_until = self.history.clock
 
     def _missed(self, slope: Slope, step: Step) -> None:
@@ -107,7 +112,7 @@ class Penalty(Check):
         after = flow.descendants(order, [slope.gradient], lambda call, _: not _is_layer(call))
         weights = {call.leaf for call in order if call.leaf and call.leaf.is_weight} | slope.critic
         terms = flow.constant_terms(backward.roots, flow.made_by(order, weights, attached=True))
-        if after.isdisjoint(terms) or not any(r.reduction for r in self._read(slope, order)[1]):
+        if after.isdisjoint(terms):
             return
         cut = flow.last_cut(order, after) or slope.gradient
         if cut is slope.gradient or not slope.gradient.attached:
@@ -124,7 +129,7 @@ class Penalty(Check):
             cause = f"the slope of {taken} has a graph, but {story.here} {way}"
             fix = "Add the penalty to the loss as an attached tensor. Detach only what you log."
         message = (
-            f"The penalty is a constant in the loss of {story.cite(backward.site.line, 'backward')}"
+            f"The penalty is a constant in the loss of {story.cite(backward.site.line, 'its backward')}"
             f": {cause}. It changes the printed loss, and the critic trains as if it were absent."
         )
         self.findings.withdraw(("unused", slope.taken.site.line))
@@ -167,11 +172,8 @@ class Penalty(Check):
             )
         if wrong_norm:
             self.findings.add(("norm", line), _wrong_norm(slope, reading, batch, enforced, graph))
-        for call in slope.forward:
-            if call.name == "batch_norm" and call.shape[0] > 1:
-                if flow.argument(call, 5, "training"):
-                    self.findings.add(("coupled", line), _coupled(slope, call, graph))
-                    break
+        if norm := batch_normalisation(slope.forward):
+            self.findings.add(("coupled", line), _coupled(slope, norm, graph))
 
 
 def _is_layer(call: Call) -> bool:
@@ -194,7 +196,7 @@ def _is_batch_mean(scores: Scores, reading: Reading, batch: int) -> bool:
         is_right = counts(reading.scale / (reading.target or 1), 1) or counts(reading.scale, 1)
         return batch > 1 and counts(reading.scale, 1 / batch) and not is_right
     # Without a target, a later factor is the penalty's weight, unless it is large enough to undo.
-    return batch > 1 and counts(1, 1 / batch) and not counts(1, 1) and reading.scale < 0.7 * batch
+    return batch > 1 and counts(1, 1 / batch) and not counts(1, 1) and reading.peak < 0.7 * batch
 
 
 def _scaled(
@@ -233,7 +235,7 @@ def _coupled(slope: Slope, norm: Call, graph: list[Call]) -> Finding:
     built = norm.site.blamed
     story = Story("batch-coupled-critic", built, "mixes the samples")
     message = (
-        f"The BatchNorm of {story.here} uses the statistics of the batch, so each score depends "
+        f"The normalisation of {story.here} uses the statistics of the batch, so each score depends "
         f"on all {norm.shape[0]} samples. The gradient that "
         f"{story.cite(slope.taken.site.line, 'takes the slope')} takes is then not each sample's "
         "own slope, and the penalty limits the wrong thing."
@@ -244,9 +246,11 @@ def _coupled(slope: Slope, norm: Call, graph: list[Call]) -> Finding:
 def _unused(slope: Slope, step: Step) -> Finding:
     story = Story("penalty-no-graph", slope.taken.site.line, "takes the slope")
     stepping = story.cite(step.site.line, "steps without the penalty")
-    if slope.backward is not None:
+    if not slope.trained:
+        cause = f"the critic was frozen when it was taken, so it sends nothing to {stepping}"
+    elif slope.backward is not None:
         cause = (
-            f"its gradient, from the backward on {story.cite(slope.backward.site.line, 'backward')}"
+            f"its gradient, from the backward on {story.cite(slope.backward.site.line, 'its backward')}"
             f", is not there at the critic's step on {stepping}"
         )
     elif step.passes:

@@ -52,15 +52,12 @@ class SecondDerivative(Check):
     def _look_for_silent_loss(self, backward: Pass) -> None:
         """Such a Function raises nothing if the graph just ends at it."""
         for slope, _, culprit in self._slopes:
-            key = ("no-second-derivative", culprit and culprit.site.line)
-            if (
-                culprit
-                and key not in self.findings
-                and self.history.is_news((key, backward.pattern))
-            ):
-                if not set(slope.results).isdisjoint(flow.ancestors(backward.roots)):
-                    ending = "raises nothing, and misses part of the penalty's gradient"
-                    self.findings.add(key, _tell(culprit, slope, backward, ending, _ADVICE))
+            if culprit is None or not self.history.is_news((self, culprit, backward.pattern)):
+                continue
+            if not set(slope.results).isdisjoint(flow.ancestors(backward.roots)):
+                ending = "raises nothing, and misses part of the penalty's gradient"
+                finding = _tell(culprit, slope, backward, ending, _ADVICE)
+                self.findings.add((self, culprit.site.line), finding)
 
     def on_failure(self, failure: Failure) -> None:
         backward = failure.backward
@@ -77,12 +74,12 @@ class SecondDerivative(Check):
         upstream = set(flow.ancestors(backward.roots))
         lines = {call.made_by.site.line for call in upstream if call.made_by}
         slopes = [entry for entry in reversed(self._slopes) if entry[0].site.line in lines]
-        for slope, by_name, custom in [*slopes, (backward, _by_name(calls), None)]:
-            culprit = custom if "once_differentiable" in failure.message else None
-            if culprit := culprit or _named_in(failure.message, by_name):
-                break
-        else:
-            slope = slopes[0][0] if slopes else backward
+        suspects = [
+            (slope, custom if "once_diff" in failure.message else _named_in(failure.message, names))
+            for slope, names, custom in [*slopes, (backward, _by_name(calls), None)]
+        ]
+        slope, culprit = next((pair for pair in suspects if pair[1]), suspects[0])
+        if culprit is None:  # the critic as a whole, then
             layers = [call for call in flow.graph_of(slope.roots) if call.uses]
             culprit = (layers or slope.roots)[-1]
         fix = known[0].advice or CAUSES[known[0].causes[0]].fix

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from typing import Any
+
 import torch
 
 from gan_utils.diagnosis import flow
@@ -37,8 +39,11 @@ def scores_behind(slope: Pass) -> Scores | None:
             if source.shape[:1] != call.shape[:1] or shrunk_by is None:
                 shrunk_by = call
         elif call.name in ("mul", "div"):
-            if (factor := _factor(call, source)) is None:
-                return None
+            factor = _factor(call, source)
+            if factor is None and sum(operand.attached for operand in call.inputs) < 2:
+                return None  # a random probe, as in a path-length penalty
+            if factor is None or (call.site.network and call.shape):
+                break  # part of the critic itself
             weight *= factor
             shrunk_by = call if abs(factor) < 1 and shrunk_by is None else shrunk_by
         elif call.name == "getitem" and source.shape[:1] != call.shape[:1]:
@@ -72,6 +77,7 @@ class Reading:
     last: torch.Tensor
     power: float = 1.0  # the entries grow with this power of the slope
     scale: float = 1.0  # by how much the slope has been multiplied
+    peak: float = 1.0  # the largest scale on the way
     reduction: Call | None = None
     is_norm: bool = False  # a root has been taken, so later sums are no part of the norm
     norms: int = 0  # how many separate values the norm gave
@@ -114,7 +120,8 @@ def _advance(now: Reading, call: Call) -> Reading | None:
         if call.inputs == (source, source) and name == "mul":
             return replace(now, power=now.power * 2)
         factor = _factor(call, source)
-        return replace(now, scale=now.scale * abs(factor) ** (1 / now.power)) if factor else None
+        scale = now.scale * abs(factor or 0) ** (1 / now.power)
+        return replace(now, scale=scale, peak=max(scale, now.peak)) if factor else None
     if name in ("square", "sqrt", "pow"):
         exponent = {"square": 2, "sqrt": 0.5}.get(name)
         exponent = exponent or flow.number(flow.argument(call, 1, "exponent"))
@@ -155,7 +162,7 @@ def _reorder(now: Reading, call: Call) -> Reading | None:
 
 def _reduce(now: Reading, call: Call) -> Reading | None:
     is_norm = call.name in ops.NORMS
-    axes = flow.argument(call, 2 if is_norm else 1, "dim", "axis")
+    axes = _axes(call)
     if axes is None:
         axes = (-2, -1) if call.name == "linalg_matrix_norm" else ()
     if isinstance(axes, Call) or not now.first.numel():
@@ -181,6 +188,32 @@ def _as_norm(now: Reading, call: Call) -> Reading:
     )
 
 
+def batch_normalisation(forward: list[Call]) -> Call | None:
+    """A BatchNorm in training mode, or one written by hand, on the way to the scores."""
+    for call in forward:
+        if not call.shape or call.shape[0] < 2:
+            continue
+        if call.name == "batch_norm" and flow.argument(call, 5, "training"):
+            return call
+        if call.name == "sub" and call.inputs and _reduces_batch(call.inputs[-1]):
+            # A minibatch standard deviation centres too, but only its spread goes on.
+            centred = flow.descendants(forward, [call], lambda c, _: not _reduces_batch(c))
+            if flow.weights_used(centred):
+                return call
+    return None
+
+
+def _reduces_batch(call: Call) -> bool:
+    if call.name not in ops.NORMS | {"mean", "sum", "var", "std"}:
+        return False
+    axes = _axes(call)
+    return axes is None or 0 in (axes if isinstance(axes, tuple) else (axes,))
+
+
+def _axes(reduction: Call) -> Any:
+    return flow.argument(reduction, 2 if reduction.name in ops.NORMS else 1, "dim", "axis")
+
+
 def sample_layouts(shape: tuple[int, ...], scores: Call) -> list[tuple[int, torch.Tensor]]:
     """The ways to divide an input into samples that its scores allow, the likeliest first."""
     size, rows = math.prod(shape), scores.shape[0] if scores.shape else 1
@@ -196,12 +229,12 @@ def sample_layouts(shape: tuple[int, ...], scores: Call) -> list[tuple[int, torc
         return shape[axis], torch.arange(shape[axis], device="cpu").view(view).expand(shape)
 
     layouts = []
+    if len(shape) > 2 and scores.shape[:-1] == shape[:-1] and scores.name == "linear":
+        layouts += [blocks(size // shape[-1]), along(1)]  # a score for every row
     if rows % shape[0] == 0:
         layouts.append(blocks(shape[0]))
     if rows in shape[1:2] and len(shape) > 2:  # time comes first, as in an RNN
         layouts.append(along(1))
     if rows != shape[0] and (shape[0] % rows == 0 or math.prod(shape[:-1]) == rows):
         layouts.append(blocks(rows))  # several inputs packed into one sample, or the reverse
-    if len(shape) > 2 and scores.shape[:-1] == shape[:-1] and not scores.name.startswith("conv"):
-        layouts += [blocks(size // shape[-1]), along(1)]  # a score for every row
     return layouts

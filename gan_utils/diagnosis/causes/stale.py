@@ -23,13 +23,12 @@ class Stale(Check):
     def _look_for_opposing(self, makers_step: Step, critics_step: Step) -> None:
         """Both steps used one backward. That is a fault if the two networks are adversaries."""
         maker, critic = makers_step.moved, critics_step.moved
-        mine, theirs = _reaching(makers_step), _reaching(critics_step)
+        mine, theirs = makers_step.passes, critics_step.passes
         shared = [backward for backward in mine if backward in theirs]
         judged = [backward for backward in shared if _judges(backward, maker, critic)]
         order = flow.ancestors(root for backward in theirs for root in backward.roots)
-        fakes = flow.made_by(order, maker)
-        real = flow.sees_real(flow.graph_of(r for p in theirs for r in p.roots), fakes, critic)
-        scores = flow.gives_scores(flow.layers_after(order, fakes, critic))
+        real = flow.is_critics_loss(theirs, maker, critic)
+        scores = flow.gives_scores(flow.layers_after(order, flow.made_by(order, maker), critic))
         if not judged or not (real or scores):
             return
         if any(_judges(p, maker, critic) for p in theirs if p not in mine):
@@ -38,11 +37,11 @@ class Stale(Check):
             self._tell_opposing(makers_step, judged[0], critics_step, "generator", "critic")
         elif real and scores and len({p.roots[0].site.stack for p in judged}) > 1:
             # Both losses reach both networks. The critic's is the one that has real data.
-            with_real = [p for p in judged if _has_real(p, maker, critic)] or judged[:1]
-            others = [p for p in judged if p not in with_real]
-            if others and not any(map(_reverses_gradient, judged)):
+            with_real = [p for p in judged if flow.is_critics_loss([p], maker, critic)] or judged[
+                :1
+            ]
+            if len(with_real) < len(judged) and not any(map(_reverses_gradient, judged)):
                 self._tell_opposing(makers_step, with_real[0], critics_step, "generator", "critic")
-                self._tell_opposing(critics_step, others[0], makers_step, "critic", "generator")
 
     def _tell_opposing(
         self, step: Step, backward: Pass, rivals_step: Step, victim: str, rival: str
@@ -66,18 +65,14 @@ class Stale(Check):
         story = Story("stale-gradients", backward.site.line, "leaves the gradients")
         first = story.cite(earlier.site.line, "uses them")
         again = story.cite(step.site.line, "uses them again")
+        again = "the next step there" if again == first else f"the step on {again}"
         message = (
             f"The backward on {story.here} gave gradients to "
             f"{network_name(step.moved, 'a network')}, and the step on {first} used them. Nothing "
-            f"cleared them, so {'the next step there' if first == again else f'the step on {again}'}"
-            " applies them again."
+            f"cleared them, so {again} applies them again."
         )
         finding = story.tell(message, graph=flow.graph_of(backward.roots))
         self.findings.add(("stale", step.owner), finding)
-
-
-def _reaching(step: Step) -> list[Pass]:
-    return sorted(step.passes, key=lambda backward: backward.clock)
 
 
 def _judges(backward: Pass, maker: set[Leaf], critic: set[Leaf]) -> bool:
@@ -87,11 +82,6 @@ def _judges(backward: Pass, maker: set[Leaf], critic: set[Leaf]) -> bool:
     # A decoder also comes after another network, but a critic has the last word.
     beyond = flow.weights_used(flow.descendants(order, layers)) - critic
     return bool(layers) and not any(leaf.has_owner for leaf in beyond)
-
-
-def _has_real(backward: Pass, maker: set[Leaf], critic: set[Leaf]) -> bool:
-    fakes = flow.made_by(flow.ancestors(backward.roots), maker)
-    return flow.sees_real(flow.graph_of(backward.roots), fakes, critic)
 
 
 def _reverses_gradient(backward: Pass) -> bool:
