@@ -2,6 +2,7 @@
 
 import io
 import os
+import time
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ ARCHITECTURES: dict[str, tuple[type[nn.Module], list[str]]] = {
 
 
 def load_generator(folder: str | os.PathLike[str] | None = None) -> nn.Module:
-    """The generator of the run in `folder`, or else the pretrained one: on the CPU, in eval mode."""
+    """The generator of the run in `folder`, or the pretrained one: on the CPU, in eval mode."""
     path = ASSETS / "generator.pt" if folder is None else Path(folder).expanduser()
     saved = read(path if path.is_file() else path / FILE_NAME)["generator"]
     generator = rebuild(saved)
@@ -82,7 +83,7 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(partial, path)
+            _replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
@@ -113,6 +114,15 @@ def read(path: Path, *, whole_run: bool = False) -> dict[str, Any]:
     if missing := {"generator", *(RUN_KEYS if whole_run else ())} - saved.keys():
         raise ValueError(f"{path} is incomplete. It lacks: {', '.join(sorted(missing))}.")
     return saved
+
+
+def _replace(source: Path, target: Path) -> None:
+    for _ in range(10):
+        try:
+            return os.replace(source, target)
+        except PermissionError:  # Windows, while a reader or a virus scanner has the file open
+            time.sleep(0.1)
+    os.replace(source, target)
 
 
 def _is_whole_archive(content: bytes) -> bool:

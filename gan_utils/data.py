@@ -68,10 +68,10 @@ def _root(folder: str | os.PathLike[str] | None) -> Path:
 
 
 def _find(root: Path, kind: str) -> Path | None:
-    # Some copies of MNIST spell it train-images.idx3-ubyte.
+    # Some copies spell it train-images.idx3-ubyte, and some unpack it into a folder of its name.
     names = [f"train-{name}-ubyte" for name in (kind, kind.replace("-", "."))]
-    places = [root, root / "raw", root / "MNIST" / "raw"]
-    paths = (place / (name + end) for place in places for name in names for end in ("", ".gz"))
+    files = [form.format(name) for name in names for form in ("{0}", "{0}.gz", "{0}/{0}")]
+    paths = (root / place / file for place in (".", "raw", "MNIST/raw") for file in files)
     return next((path for path in paths if path.is_file()), None)
 
 

@@ -34,7 +34,7 @@ def digit_grid(images: Tensor, *, columns: int | None = None, title: str | None 
     height, width = (0.5 * pixels / images.shape[2] for pixels in sheet.shape)  # in inches
     figure = Figure(figsize=(width, height + 0.3 * bool(title)), layout="constrained")
     axes = figure.subplots()
-    axes.imshow(sheet, cmap="gray", vmin=-1, vmax=1)
+    axes.imshow(sheet.numpy(), cmap="gray", vmin=-1, vmax=1)
     axes.set_axis_off()
     axes.set_title(title or "")
     return figure
@@ -48,7 +48,7 @@ def training_curves(history: Mapping[str, Sequence[float]]) -> Figure:
         points = torch.stack([torch.arange(1.0, len(values) + 1), values])
         stretches = points.tensor_split(min(len(values), 60), dim=1)
         means = torch.stack([stretch.mean(1) for stretch in stretches], dim=1)
-        axes.plot(*means, color=colour, marker="." if len(values) == 1 else "")
+        axes.plot(*means.numpy(), color=colour, marker="." if len(values) == 1 else "")
         axes.set(title=title, xlabel="step")
         axes.spines[["top", "right"]].set_visible(False)
     return figure

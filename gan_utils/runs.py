@@ -4,6 +4,7 @@ import math
 import os
 import zlib
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +37,12 @@ class Run:
     history: dict[str, list[float]] = field(default_factory=lambda: {n: [] for n in HISTORY})
 
     def __post_init__(self) -> None:
-        self.generator_opt, self.critic_opt = (
-            torch.optim.Adam(network.parameters(), betas=self.settings.betas, fused=True)
-            for network in (self.generator, self.critic)
+        settings = self.settings
+        adam = partial(torch.optim.AdamW, betas=settings.betas, fused=True)
+        self.generator_opt = adam(
+            self.generator.parameters(), weight_decay=settings.generator_weight_decay
         )
+        self.critic_opt = adam(self.critic.parameters(), weight_decay=settings.critic_weight_decay)
         self.checksum = zlib.crc32(self.data.cpu().flatten().view(torch.uint8).numpy().data)
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """The numbers of a training recipe."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,7 +12,9 @@ class Settings:
     generator_lr: float = 2e-3
     critic_lr: float = 4e-3
     betas: tuple[float, float] = (0.0, 0.9)  # Adam's
-    decay: float = 0.7  # over this last share of the run, both rates fall linearly to 0
+    cooldown: float = 0.7  # over this last share of the run, both rates fall linearly to 0
+    generator_weight_decay: float = 0.02  # AdamW's
+    critic_weight_decay: float = 0.1
     critic_steps: int = 1  # for each generator step
     penalty_weight: float = 2.5
     penalty_every: int = 4  # critic steps
@@ -20,15 +22,16 @@ class Settings:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "betas", tuple(map(float, self.betas)))  # Adam refuses ints
-        for name in ("batch_size", "critic_steps", "penalty_every"):
-            require_count(name, getattr(self, name))
-        for name in ("generator_lr", "critic_lr", "penalty_weight"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise ValueError(f"{name} must be finite and 0 or more, not {getattr(self, name)}.")
-        if not 0 <= self.decay <= 1:
-            raise ValueError(f"decay is a share of the run, from 0 to 1, not {self.decay}.")
-        for name in ("generator_lr", "critic_lr", "penalty_weight", "decay"):
-            object.__setattr__(self, name, float(getattr(self, name)))  # no NumPy in checkpoints
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type is int:
+                require_count(field.name, value)
+            elif field.type is float:
+                if not 0 <= value < math.inf:
+                    raise ValueError(f"{field.name} must be finite and 0 or more, not {value}.")
+                object.__setattr__(self, field.name, float(value))  # no NumPy in checkpoints
+        if self.cooldown > 1:
+            raise ValueError(f"cooldown is a share of the run, from 0 to 1, not {self.cooldown}.")
 
     @classmethod
     def paper(cls) -> "Settings":
@@ -38,7 +41,9 @@ class Settings:
             generator_lr=1e-4,
             critic_lr=1e-4,
             betas=(0.0, 0.9),
-            decay=0.0,
+            cooldown=0.0,
+            generator_weight_decay=0.0,
+            critic_weight_decay=0.0,
             critic_steps=5,
             penalty_weight=10.0,
             penalty_every=1,

@@ -59,7 +59,7 @@ def supervise(
 
 def _set_learning_rates(run: Run) -> None:
     settings = run.settings
-    scale = min(1.0, (1 - run.progress) / settings.decay) if settings.decay else 1.0
+    scale = min(1.0, (1 - run.progress) / settings.cooldown) if settings.cooldown else 1.0
     run.generator_opt.param_groups[0]["lr"] = settings.generator_lr * scale
     run.critic_opt.param_groups[0]["lr"] = settings.critic_lr * scale
 

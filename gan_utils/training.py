@@ -72,7 +72,7 @@ def _iteration(run: Run, generator: nn.Module, critic: nn.Module) -> dict[str, f
     """One step of the run. Under torchrun, `generator` and `critic` are the run's, wrapped."""
     settings, data = run.settings, run.data
     noise_shape = (settings.batch_size, latent_size_of(run.generator))
-    losses = {}
+    losses: dict[str, float] = {}
     for turn in range(settings.critic_steps):
         real = data[torch.randint(len(data), (settings.batch_size,))]
         fake = generator(torch.randn(noise_shape).to(data))

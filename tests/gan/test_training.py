@@ -1,0 +1,222 @@
+import itertools
+import math
+from copy import deepcopy
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.func import grad, vmap
+from torch.nn.utils import parameters_to_vector
+
+from gan_utils import Settings, critic_step, generator_step, measure_quality, sample, train
+from gan_utils.runs import choose_device
+from tests.gan.small import DIGITS, QUICK, assert_same_run, own_networks, quick_train
+
+
+def reference_critic_loss(critic, real, fake, weight):
+    """For rows, with each slope from a call of the critic on that sample alone."""
+    loss = critic(fake).mean() - critic(real).mean()
+    if not weight:
+        return loss
+    points = torch.lerp(fake, real, torch.rand(len(real), 1, dtype=real.dtype))
+    slopes = vmap(grad(lambda point: critic(point[None]).sum()))(points).norm(dim=1)
+    return loss + weight * (slopes - 1).square().mean()
+
+
+def set_gradients(network, loss):
+    weights = list(network.parameters())
+    for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
+        weight.grad = gradient
+
+
+def weights(network):
+    return parameters_to_vector(network.parameters())
+
+
+@pytest.mark.parametrize("weight", [0.0, 3.0])
+def test_the_steps_follow_the_reference_gradients(weight):
+    generator, critic = own_networks()
+    twin_generator, twin_critic = deepcopy((generator, critic))
+    generator_opt, critic_opt, twin_generator_opt, twin_critic_opt = (
+        torch.optim.SGD(network.parameters(), 0.1)
+        for network in (generator, critic, twin_generator, twin_critic)
+    )
+    for seed in range(3):
+        real, noise = torch.randn(6, 5), torch.randn(6, 3)
+        torch.manual_seed(seed)
+        fake = generator(noise)
+        losses = critic_step(critic, critic_opt, real, fake, penalty_weight=weight)
+        losses |= generator_step(critic, generator_opt, fake)
+
+        torch.manual_seed(seed)
+        critic_loss = reference_critic_loss(twin_critic, real, twin_generator(noise), weight)
+        set_gradients(twin_critic, critic_loss)
+        twin_critic_opt.step()
+        generator_loss = -twin_critic(twin_generator(noise)).mean()
+        set_gradients(twin_generator, generator_loss)
+        twin_generator_opt.step()
+
+        torch.testing.assert_close(weights(critic), weights(twin_critic))
+        torch.testing.assert_close(weights(generator), weights(twin_generator))
+        # The generator's step left nothing in the critic's gradients.
+        torch.testing.assert_close(critic[1].weight.grad, twin_critic[1].weight.grad)
+        reported = weight * losses.get("penalty", 0) - losses["score_gap"]
+        assert reported == pytest.approx(critic_loss.item(), abs=1e-5)
+        assert losses["generator_loss"] == pytest.approx(generator_loss.item(), abs=1e-5)
+
+
+def test_the_critic_is_shown_no_tensor_of_the_generator_s_graph():
+    generator, critic = own_networks()
+    attached = []
+    critic.register_forward_pre_hook(lambda _, inputs: attached.append(inputs[0].grad_fn))
+    optimizer = torch.optim.SGD(critic.parameters(), 0.1)
+    critic_step(critic, optimizer, torch.randn(6, 5), generator(torch.randn(6, 3)))
+    assert attached == [None, None]
+
+
+def test_a_detached_fake_is_refused_in_the_generator_s_step():
+    generator, critic = own_networks()
+    with pytest.raises(ValueError, match="detached"):
+        generator_step(critic, torch.optim.SGD(generator.parameters()), torch.randn(6, 5))
+
+
+@pytest.mark.parametrize(
+    "settings", [QUICK, Settings.paper(), replace(QUICK, critic_steps=2, penalty_every=3)]
+)
+def test_train_equals_the_algorithm_written_out(settings):
+    generator, critic = (network.double() for network in own_networks())
+    critic[-1].bias.requires_grad_(
+        False
+    )  # its gradient is rounding noise, which Adam would blow up
+    data, count, steps = torch.randn(20, 5).double(), settings.batch_size, 6
+    run = quick_train(deepcopy((generator, critic)), data, steps=steps, seed=5, settings=settings)
+
+    torch.manual_seed(5)
+    generator_opt, critic_opt = (
+        torch.optim.AdamW(network.parameters(), betas=settings.betas, weight_decay=decay)
+        for network, decay in [
+            (generator, settings.generator_weight_decay),
+            (critic, settings.critic_weight_decay),
+        ]
+    )
+    turns = itertools.count()
+    for step in range(steps):
+        scale = min(1, (1 - step / steps) / settings.cooldown) if settings.cooldown else 1
+        generator_opt.param_groups[0]["lr"] = scale * settings.generator_lr
+        critic_opt.param_groups[0]["lr"] = scale * settings.critic_lr
+        for _ in range(settings.critic_steps):
+            real, noise = data[torch.randint(20, (count,))], torch.randn(count, 3).double()
+            weight = 0 if next(turns) % settings.penalty_every else settings.penalty_weight
+            critic_opt.zero_grad()
+            reference_critic_loss(critic, real, generator(noise), weight).backward()
+            critic_opt.step()
+        noise = noise if settings.reuse_fake else torch.randn(count, 3).double()
+        set_gradients(generator, -critic(generator(noise)).mean())
+        generator_opt.step()
+
+    torch.testing.assert_close(weights(run.generator), weights(generator))
+    torch.testing.assert_close(weights(run.critic), weights(critic))
+
+
+def test_the_defaults_learn_digits():
+    run = train(steps=300, device="cpu", progress=False)
+    quality = measure_quality(sample(run.generator, 1000))
+    assert quality.distance < 400 and quality.legible > 0.25  # untrained: about 1,100, and 0
+
+
+@pytest.mark.parametrize("shape", [(2,), (1, 16), (3, 4, 4)])
+def test_own_networks_move_towards_own_data(shape):
+    generator, critic = own_networks(shape)
+    data = 1 + 0.1 * torch.randn(100, *shape, dtype=torch.float64)
+    settings = replace(
+        Settings.paper(), generator_lr=0.01, critic_lr=0.01, cooldown=1, critic_steps=2
+    )
+    run = quick_train((generator, critic), data, steps=80, settings=settings)
+    assert run.generator is generator and run.critic is critic
+    assert sample(generator, 200).mean().item() == pytest.approx(1, abs=0.5)
+
+
+def test_a_seed_fixes_the_run_and_the_history_is_plain():
+    first, again, other = (
+        train(data=DIGITS, steps=3, seed=seed, settings=QUICK, device="cpu", progress=False)
+        for seed in (1, 1, 2)
+    )
+    assert_same_run(first, again)
+    assert first.history["score_gap"] != other.history["score_gap"]
+    for values in first.history.values():
+        assert len(values) == 3 and {type(value) for value in values} == {float}
+
+
+def test_the_schedule_follows_the_clock_which_stops_for_callbacks(monkeypatch):
+    clock, rates = [0.0], []
+    monkeypatch.setattr("gan_utils.supervision.perf_counter", lambda: clock[0])
+    generator, critic = own_networks()
+    generator.register_forward_hook(lambda *_: clock.insert(0, clock[0] + 1))
+
+    def watch(run):
+        clock[0] += 100
+        rates.append(run.critic_opt.param_groups[0]["lr"])
+
+    settings = Settings(critic_lr=0.4, cooldown=0.5)
+    run = quick_train(
+        (generator, critic), torch.randn(9, 5), seconds=8, settings=settings, on_step=watch
+    )
+    assert run.history["seconds"] == [1, 2, 3, 4, 5, 6, 7, 8]
+    assert rates == pytest.approx([0.4] * 5 + [0.3, 0.2, 0.1])
+
+
+def test_progress_is_shown(capsys):
+    quick_train(steps=2, progress=True)
+    assert "step 2" in capsys.readouterr().err
+
+
+def test_a_non_finite_loss_stops_before_it_reaches_the_weights():
+    generator, critic = own_networks()
+    before = weights(critic)
+    critic.register_forward_hook(lambda _, __, scores: scores * math.inf)
+    with pytest.raises(FloatingPointError, match="critic's loss is nan"):
+        quick_train((generator, critic), torch.randn(9, 5), steps=3)
+    assert torch.equal(weights(critic), before)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"steps": 0}, "steps must be"),
+        ({"steps": 2.5}, "steps must be"),
+        ({"seconds": math.nan}, "seconds must be"),
+        ({"steps": 1, "seconds": 1}, "not both"),
+        ({"seed": 10**30}, "A seed is"),
+        ({"resume": True}, "needs `out`"),
+        ({"device": "cuda:99"}, "no device 'cuda:99'.*cpu"),
+        ({"device": "gpu"}, "no device 'gpu'"),
+        ({"device": "cpu:x"}, "no device"),
+        ({"data": (DIGITS + 1) / 2}, "from 0 to 1"),
+        ({"data": DIGITS.flatten(1)}, r"shape \(N, 1, 28, 28\)"),
+        ({"networks": own_networks(), "data": torch.zeros(4, 6)}, r"generator's has \(4, 5\)"),
+        ({"networks": own_networks(), "data": torch.zeros(4, 5).long()}, "float tensor"),
+        ({"networks": own_networks(), "data": torch.zeros(0, 5)}, "one or more samples"),
+        ({"networks": own_networks(), "data": torch.full((4, 5), math.nan)}, "holds NaN"),
+    ],
+)
+def test_bad_arguments_are_named(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        quick_train(**options)
+
+
+@pytest.mark.parametrize(
+    "bad", [{"batch_size": 0}, {"penalty_every": 0.5}, {"critic_lr": -1}, {"cooldown": 2}]
+)
+def test_bad_settings_are_named(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        Settings(**bad)
+
+
+@pytest.mark.parametrize(
+    ("cuda", "mps", "best"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
+)
+def test_the_best_device_present_is_chosen(monkeypatch, cuda, mps, best):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: int(cuda))
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert choose_device(None) == torch.device(best)
