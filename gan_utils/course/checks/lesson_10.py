@@ -16,8 +16,9 @@ def either_output(function: Any) -> str:
         results = function.apply(x)
         target = torch.stack([x.mean(), x.square().mean()])
         kit.require_close(torch.stack(results), target, "Keep the two results as they were.")
+        terms = [w * result for w, result in zip(weights, results, strict=True) if w]
         try:
-            sum(w * result for w, result in zip(weights, results, strict=True) if w).backward()
+            torch.stack(terms).sum().backward()
         except (TypeError, RuntimeError) as error:
             if "None" not in str(error):
                 raise

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gan_utils.course.checks import kit
+from gan_utils.course.errors import short_error
 from gan_utils.course.exercises import Miss
 from gan_utils.course.measures import gradient_of
 
@@ -28,7 +29,13 @@ def require_same_critic(
     def slope_and_gradient(scores: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         (slope,) = torch.autograd.grad(scores.sum(), x, create_graph=True)
         layers.zero_grad()
-        (slope.flatten(1).norm(dim=1) - 1).square().mean().backward()
+        try:
+            (slope.flatten(1).norm(dim=1) - 1).square().mean().backward()
+        except RuntimeError as error:
+            raise Miss(
+                f"The slope can be computed, but not differentiated: “{short_error(error)}”. "
+                "Which step has a backward with no derivative of its own?"
+            ) from error
         return slope, gradient_of(layers)
 
     x = example.clone().requires_grad_()

@@ -27,6 +27,8 @@ class Tables:
         keys = self.kernels.get(op)
         if keys is None or device.upper() in keys:
             return False
+        if "CPU" not in keys and f"Sparse{device.upper()}" in keys:  # for sparse tensors only
+            return False
         return not any(key.startswith("Composite") for key in keys)
 
     def lacks_derivative(self, op: str) -> bool:

@@ -91,7 +91,9 @@ class _Trial:
             replies = {shapes: cycle(recorded) for shapes, recorded in by_shapes.items()}
             layer.forward = partial(self._stand_in, layer.forward, replies)
 
-        self.leaves += [p for p in self.module.parameters() if p.requires_grad]
+        not_its_own = {p for layer in results for p in layer.parameters()}
+        weights = [p for p in self.module.parameters() if p not in not_its_own]
+        self.leaves += [weight for weight in weights if weight.requires_grad]
         args, kwargs = self._give(self.call.arguments)
         with self.call.switches.set_again(self.device.type if self.device else "cpu"):
             self._take(self.module(*args, **kwargs))
