@@ -92,11 +92,11 @@ def _side_by_side(yours: torch.Tensor | None, target: torch.Tensor | None) -> st
     yours, target = yours.detach().flatten(), target.detach().flatten()
     worst = (yours - target).abs().topk(min(4, len(target))).indices
     rows = [
-        [name, *(f"{value:.4g}" for value in values[worst].tolist())]
+        [name, ",  ".join(f"{value:.3g}" for value in values[worst].tolist())]
         for name, values in [("yours", yours), ("target", target)]
     ]
-    header = ["", *(f"entry {i}" if len(target) > 1 else "value" for i in worst.tolist())]
-    return table_html(header, rows)
+    caption = "the numbers that differ most" if len(target) > 4 else "value"
+    return table_html(["", caption], rows)
 
 
 def _explain(error: Exception, answers: tuple[Any, ...]) -> str:

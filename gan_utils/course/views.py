@@ -117,7 +117,7 @@ def listing(lines: Sequence[str], current: int | None = None, note: str = "") ->
     code = "\n".join(rich)
     tint = _MARKS.get(note[:1], palette.NEUTRAL)
     html = f'<pre style="{CODE_STYLE}">{code}</pre>' + (panel(escape(note), tint) if note else "")
-    return View("\n".join([*plain, note]).rstrip(), f'<div style="max-width:480px">{html}</div>')
+    return View("\n".join([*plain, note]).rstrip(), f'<div style="max-width:840px">{html}</div>')
 
 
 def panel(html: str, colour: str) -> str:

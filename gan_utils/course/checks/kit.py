@@ -34,7 +34,9 @@ def bce(scores: Tensor, label: int) -> Tensor:
 
 
 def require_tensor(value: Any, what: str, shape: tuple[int, ...] | None = None) -> Tensor:
-    if value is None or value is ...:
+    if value is None:
+        raise Miss(f"Your function returned `None` in place of the {what}.")
+    if value is ...:
         raise Miss(f"There is no {what} yet. Replace the `...` with your code, and return it.")
     if not isinstance(value, Tensor):
         raise Miss(f"The {what} should be a tensor, and yours is a {type(value).__name__}.")

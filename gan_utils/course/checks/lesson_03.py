@@ -15,7 +15,13 @@ def _generator_helps_critic(gan: TinyGan, real: Tensor, noise: Tensor) -> None:
     descend(gan.critic, critic_loss)
 
 
+def _fake_made_again(gan: TinyGan, real: Tensor, noise: Tensor) -> None:
+    descend(gan.generator, bce(gan.critic(gan.generator(noise)), 1))
+    descend(gan.critic, bce(gan.critic(real), 1) + bce(gan.critic(gan.generator(noise)), 0))
+
+
 _FAULTS = {
+    "That trains soundly, but on a second fake. Here both turns should use one.": _fake_made_again,
     "The critic's loss leaks into the generator's update.": _generator_helps_critic,
     "The generator was judged by the critic after its step. Keep the order.": kit.critic_first,
 }

@@ -22,6 +22,8 @@ def uncouple(make_critic: Callable[..., Any]) -> str:
     kit.require_tensor(critic(images), "critic's output", (kit.BATCH, 1))
     jacobian = _jacobian(critic, images)
     own = jacobian[range(kit.BATCH), range(kit.BATCH)]
+    if own.norm() < 1e-4:
+        raise Miss("The scores no longer depend on the images. A group of one number is always 0.")
     why = "In training mode, a score still depends on the other samples."
     kit.require_close(jacobian.sum(0), own, why)
 

@@ -48,5 +48,8 @@ def confident_critic(critic_loss: Callable[..., Any]) -> str:
     labels = torch.tensor([[1.0], [0.0]])
     yours = torch.zeros_like(scores) if scores.grad is None else scores.grad
     why = "The loss is finite, but the gradient is wrong. A confident mistake should pull hardest."
-    kit.require_close(yours, (scores.detach().sigmoid() - labels) / 4, why)
+    target = (scores.detach().sigmoid() - labels) / 4
+    mild = "That is another loss, even for mild scores. Check its sign and its labels."
+    kit.require_close(yours[:, 1:3], target[:, 1:3], mild)
+    kit.require_close(yours, target, why)
     return "The loss is finite, and even the worst mistake has its gradient."

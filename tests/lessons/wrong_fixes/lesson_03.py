@@ -6,6 +6,7 @@ WRONG = {
         starter("0)).backward()", "0)).backward(retain_graph=True)", says="leaks into"),
         starter("critic(fake), 1", "critic(fake.detach()), 1", says="generator's update is"),
         starter("retain_graph=True", "", says="second time"),
+        solution("fake.detach()", "generator(noise).detach()", says="a second fake"),
     ],
     "03.2": [
         starter("backward()", "backward(retain_graph=True)", says="modified by an inplace"),

@@ -6,6 +6,7 @@ WRONG = {
         starter("(16, 1),\n    )", "(16, 1),\n    ).eval()", says="still depends"),
         starter("2d(6)", "2d(6, track_running_stats=False)", says="still depends"),
         starter("BatchNorm2d", "Identity", "BatchNorm1d", "Identity", says="not normalised"),
+        solution("LayerNorm(16)", "GroupNorm(16, 16)", says="no longer depend"),
     ],
     "07.2": [
         solution("[0].sum()", ".sum()", says="not the first score's gradient"),

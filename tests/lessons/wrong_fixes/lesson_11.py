@@ -16,6 +16,7 @@ WRONG = {
             "log(1 - ", "log(1e-8 + (1 - ", "(fake_scores))", "(fake_scores)))", says="hardest"
         ),
         starter("(fake_scores)", "(fake_scores.clamp(max=10))", says="pull hardest"),
+        solution("return bce", "return -bce", says="another loss"),
     ],
 }
 ALSO_RIGHT = {
