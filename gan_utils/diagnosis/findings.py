@@ -152,9 +152,11 @@ class Findings:
     def in_order(self) -> list[Finding]:
         silent = [f for key, f in self._silent.items() if self._conditions.get(key, lambda: True)()]
         silent.sort(key=lambda finding: _SILENT_ORDER.index(finding.kind))
-        once: dict[Hashable, Finding] = {}
-        for finding in self._raised + silent:
-            once.setdefault(_identity(finding), finding)
+        blamed = {(finding.file, finding.line) for finding in self._raised}
+        once = {_identity(finding): finding for finding in self._raised}
+        for finding in silent:
+            if (finding.file, finding.line) not in blamed:
+                once.setdefault(_identity(finding), finding)
         return list(once.values())
 
 

@@ -47,18 +47,24 @@ def inputs_of(node: Node) -> list[Node]:
     return [source for source, _ in node.next_functions if source is not None]
 
 
-def walk(roots: Iterable[Node | None]) -> Iterator[Node]:
-    """Every node that a backward from `roots` can reach, each after its inputs."""
-    seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots)) if root is not None]
+def edges_from(roots: Iterable[Node | None]) -> dict[Node, list[Node]]:
+    """Every node that a backward from `roots` can reach, after its inputs, and with them."""
+    opened: dict[Node, list[Node]] = {}
+    edges: dict[Node, list[Node]] = {}
+    stack = [root for root in roots if root is not None][::-1]
     while stack:  # no recursion: an unrolled RNN is deeper than Python's limit
-        node, inputs_done = stack.pop()
-        if inputs_done:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((source, False) for source in reversed(inputs_of(node)))
+        node = stack[-1]
+        if node in opened:
+            edges.setdefault(stack.pop(), opened[node])
+        else:
+            opened[node] = inputs = inputs_of(node)
+            stack += inputs[::-1]
+    return edges
+
+
+def walk(roots: Iterable[Node | None]) -> Iterator[Node]:
+    """The nodes of `edges_from`, in its order."""
+    return iter(edges_from(roots))
 
 
 def leaf_of(node: Node) -> torch.Tensor | None:

@@ -5,9 +5,11 @@ knows each call's line. Only its recent part is kept.
 """
 
 import weakref
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -27,13 +29,14 @@ LOOKS = 3  # how often a check studies one pattern before it trusts the repeats
 class Leaf:
     """A tensor that collects a gradient, and the story of its `.grad`."""
 
-    reference: "weakref.ref[Tensor]"
+    reference: Callable[[], Tensor | None]  # weak
     is_weight: bool  # a parameter, or something that has been stepped
     has_owner: bool = False
     network: Layer | None = None
     passes: list["Pass"] = field(default_factory=list)  # those whose gradients `.grad` holds
     spent: "tuple[Pass, Step] | None" = None  # one of them that a step has already used
     cleared: "Clearing | None" = None
+    read: "Call | None" = None  # stands for its `.grad`
     stepped_at: int = -1
 
     @property
@@ -129,13 +132,11 @@ class Pass:
     seed: float | None = 1.0  # None unless the seed gradient is one number throughout
     transformed: bool = False  # made by torch.func, whose graph is not looked into
     size: int = 0  # nodes run
+    pattern: int = 0  # the same for the same pass in every iteration
+    calls: list[Call] = field(default_factory=list)  # behind those nodes, until it has run
     leaves: set[Leaf] = field(default_factory=set)
     results: list[Call | None] = field(default_factory=list)
     steps: list["Step"] = field(default_factory=list)  # those that used its gradients
-
-    @property
-    def pattern(self) -> Hashable:
-        return self.site.stack, tuple(root.site.stack for root in self.roots), self.size
 
     def fed(self, leaves: set[Leaf]) -> bool:
         """Whether a step gave this pass's gradient to any of `leaves`."""
@@ -181,6 +182,7 @@ class History:
         self.steps: deque[Step] = deque()
         self.owners: deque[Owner] = deque(maxlen=256)
         self.periods: deque[list[Call]] = deque([[]])
+        self.input_gradients: list[Call] = []  # for the penalty check to take away
         self.stamp_key = object()
         self.saved_through_hooks = False
         self._looks: dict[Hashable, int] = {}
@@ -214,10 +216,13 @@ class History:
         since = max((clock for clock in own if clock < step.clock), default=-1)
         return [backward for backward in self.passes if backward.clock > since]
 
-    def calls_since(self, clock: int) -> Iterator[Call]:
-        for period in self.periods:
-            if period and period[-1].clock > clock:
-                yield from (call for call in period if call.clock > clock)
+    def calls_since(self, clock: int) -> list[Call]:
+        calls: list[Call] = []
+        for period in reversed(self.periods):
+            if period and period[-1].clock <= clock:
+                break
+            calls[:0] = period[bisect_right(period, clock, key=attrgetter("clock")) :]
+        return calls
 
     def is_news(self, pattern: Hashable) -> bool:
         """Loops repeat themselves, so the costly checks look at each pattern only a few times."""
@@ -261,3 +266,5 @@ def holds_something(gradient: Tensor | None) -> bool:
 def _unlink(calls: list[Call]) -> None:
     for call in calls:
         call.inputs, call.arguments, call.made_by, call.constant = (), None, None, None
+        if not call.graph_is_alive:
+            call.freed_by = None  # a pass and its root refer to each other

@@ -44,8 +44,27 @@ if hasattr(os, "register_at_fork"):  # a DataLoader's workers would inherit the 
     os.register_at_fork(after_in_child=_silence_in_child)
 
 
+def _versions_in(args: Any, kwargs: Any) -> list[int]:
+    return versions_of(tensors_in((*args, *kwargs.values())))
+
+
+def _replace(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
+    original = vars(owner).get(name)
+
+    def restore() -> None:
+        if vars(owner).get(name) is not value:
+            return  # torch.compile has wrapped it in turn; ours is idle from now on
+        if original is None:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)
+
+    undo.callback(restore)
+    setattr(owner, name, value)
+
+
 class Hooks(TorchFunctionMode):
-    def __init__(self, locator: Locator, between_steps: Callable[[int, int], None]) -> None:
+    def __init__(self, locator: Locator, between_steps: Callable[[int], None]) -> None:
         super().__init__()
         self.recorder = Recorder(locator, self._guard)
         self.active = False
@@ -64,40 +83,45 @@ class Hooks(TorchFunctionMode):
             self._follow(undo, nn.Module, "__init__", self._module_built)
             self._follow(undo, Optimizer, "__init__", self._optimizer_built)
             self._follow(undo, type(torch.autograd.Variable), "__call__", self._variable_made)
-            self._follow(undo, torch.inference_mode, "__enter__", self._inference_began)
+            self._follow(undo, torch.inference_mode, "__enter__", self._grad_mode_switched)
+            _replace(undo, torch.utils, "swap_tensors", self._releasing(torch.utils.swap_tensors))
             undo.enter_context(self)
             self._undo = undo.pop_all()
         _connected.add(self)
         self.active = True
 
-    def disconnect(self, error: BaseException | None) -> None:
-        try:
-            self._guard(self.recorder.finish, error)
-        finally:
-            self.active = False
-            self._undo.close()
+    def finish(self, error: BaseException | None) -> None:
+        self._guard(self.recorder.finish, error)
+        self.active = False
+
+    def disconnect(self) -> None:
+        self.active = False
+        self._undo.close()
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling() or not self.active:
+        if torch.compiler.is_dynamo_compiling() or not self.active:
             return function(*args, **kwargs)
         if function in _SEEDS:
             return self._run_pass(function, args, kwargs)
         if self._stepping and not self._has_closure:
             return function(*args, **kwargs)
-        name = ops.name_of(function)
+        name, writes = ops.describe(function)
         if name in ops.QUESTIONS:
             return function(*args, **kwargs)
-        before = self._guard(self._before_call, function, args, kwargs)
+        versions = None
+        if writes or (kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None)):
+            versions = self._guard(_versions_in, args, kwargs)
+        elif function is internals.SET_GRAD_MODE and torch.is_grad_enabled() and not any(args):
+            self._guard(self._grad_mode_switched)
         try:
             result = function(*args, **kwargs)
         except Exception as error:
             self._guard(self.recorder.fail, error, None)
             raise
-        if before is not None:
-            self._guard(self._after_call, name, args, kwargs, before, result)
+        self._guard(self._after_call, name, args, kwargs, versions, result)
         return result
 
     def _guard(self, record: Callable[..., Any], *args: Any) -> Any:
@@ -111,26 +135,17 @@ class Hooks(TorchFunctionMode):
             self.active, self.own_failure = False, traceback.format_exc()
             return None
 
-    def _before_call(self, function: Any, args: Any, kwargs: Any) -> Any:
-        if function is internals.SET_GRAD_MODE:
-            if not args[0] and torch.is_grad_enabled():
-                self.recorder.tracer.grad_mode_off = self.recorder.locator.here()
-            return None
-        tensors = tensors_in((*args, *kwargs.values()) if kwargs else args)
-        return tensors, versions_of(tensors)
-
-    def _after_call(self, name: str, args: Any, kwargs: Any, before: Any, result: Any) -> None:
-        recorder, (tensors, versions) = self.recorder, before
+    def _after_call(self, name: str, args: Any, kwargs: Any, versions: Any, result: Any) -> None:
+        recorder = self.recorder
         if name == "get_grad":
             if result is not None:
-                recorder.read_gradient(tensors[0], internals.unwrap(result))
+                recorder.read_gradient(args[0], result)
         elif name in ("set_grad", "set_data"):
-            recorder.assign(name, tensors[0], args[1])
+            recorder.assign(name, args[0], args[1])
         elif name in ("requires_grad", "set_requires_grad"):
-            recorder.tracer.call_of(tensors[0], recorder.locator.here())
+            recorder.tracer.call_of(internals.unwrap(args[0]), recorder.locator.here())
         else:
-            writes = recorder.tracer.record(name, (args, kwargs), tensors, versions, result)
-            for target, inputs in writes:
+            for target, inputs in recorder.tracer.record(name, args, kwargs, versions, result):
                 recorder.written(name, target, inputs, by_optimizer=bool(self._stepping))
 
     def _run_pass(self, function: Any, args: Any, kwargs: Any) -> Any:
@@ -181,7 +196,7 @@ class Hooks(TorchFunctionMode):
             self._pause()
 
     def _pause(self) -> None:
-        self._between_steps(self.recorder.history.step_count, self.recorder.history.pass_count)
+        self._between_steps(self.recorder.history.step_count)
 
     def _follow(self, undo: ExitStack, owner: type, name: str, after: Callable[..., None]) -> None:
         """Call `after` after a method for which PyTorch has no hook."""
@@ -190,15 +205,21 @@ class Hooks(TorchFunctionMode):
         @functools.wraps(original)
         def method(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
-            if not torch.compiler.is_compiling() and threading.get_ident() == self._thread:
+            if not torch.compiler.is_dynamo_compiling() and threading.get_ident() == self._thread:
                 self._guard(after, args, result)
             return result
 
-        if name in vars(owner):
-            undo.callback(setattr, owner, name, original)
-        else:
-            undo.callback(delattr, owner, name)
-        setattr(owner, name, method)
+        _replace(undo, owner, name, method)
+
+    def _releasing(self, swap: Callable[[Tensor, Tensor], None]) -> Callable[..., None]:
+        """`swap_tensors` refuses a tensor to which there is a weak reference."""
+
+        def released(t1: Tensor, t2: Tensor) -> None:
+            for tensor in (t1, t2):
+                self._guard(self.recorder.release, tensor)
+            swap(t1, t2)
+
+        return released
 
     def _module_built(self, args: Any, _: None) -> None:
         self.recorder.locator.layer_of(args[0]).built = self.recorder.locator.here().line
@@ -206,7 +227,7 @@ class Hooks(TorchFunctionMode):
     def _optimizer_built(self, args: Any, _: None) -> None:
         self.recorder.built(args[0])
 
-    def _inference_began(self, args: Any, _: None) -> None:
+    def _grad_mode_switched(self, *_: Any) -> None:
         self.recorder.tracer.grad_mode_off = self.recorder.locator.here()
 
     def _variable_made(self, args: Any, result: Tensor) -> None:

@@ -235,7 +235,7 @@ CAUSES = KINDS | _by_name(
 _FREED = ("fake-not-detached", "graph-reused", "graph-carried-over")
 _IN_PLACE = ("inplace-overwrite",)
 _NO_SECOND = ("no-second-derivative",)
-_NO_GRAPH = ("loss-disconnected", "penalty-no-graph")
+_NO_GRAPH = ("loss-disconnected", "penalty-no-graph", "input-not-tracked")
 _SEED = ("wrong-grad-output",)
 _CHECKPOINT = "Pass `use_reentrant=False` to `checkpoint`."
 

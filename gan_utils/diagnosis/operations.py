@@ -1,6 +1,6 @@
 """Families of torch functions, by the names under which a function mode sees them."""
 
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 
@@ -83,15 +83,19 @@ _SYNONYMS = {
 }
 
 
-@cache
 def _plain(name: str) -> str:
-    plain = name.strip("_")
-    return _SYNONYMS.get(name) or _SYNONYMS.get(plain, plain)
+    return _SYNONYMS.get(name) or _SYNONYMS.get(name.strip("_"), name.strip("_"))
 
 
-def name_of(function: Any) -> str:
-    """`add`, `add_` and `__radd__` are all `add`; reading `x.grad` is `get_grad`."""
+@lru_cache(maxsize=4096)
+def describe(function: Any) -> tuple[str, bool]:
+    """A function's name, and whether it may write to a tensor without being told to.
+
+    `add`, `add_` and `__radd__` are all `add`; reading `x.grad` is `get_grad`.
+    """
     name = getattr(function, "__name__", "function")
     if name in ("__get__", "__set__"):
-        name = f"{name[2:5]}_{getattr(function.__self__, '__name__', '')}"
-    return _plain(name)
+        return _plain(f"{name[2:5]}_{getattr(function.__self__, '__name__', '')}"), False
+    if name.endswith("__"):
+        return _plain(name), name.startswith("__i") or name == "__setitem__"
+    return _plain(name), name.endswith("_") or "." in name or name.startswith("embedding")

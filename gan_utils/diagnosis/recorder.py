@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from gan_utils.diagnosis import flow, internals
 from gan_utils.diagnosis.causes import CHECKS
 from gan_utils.diagnosis.findings import Findings
-from gan_utils.diagnosis.graph import inputs_of, leaf_of, walk
+from gan_utils.diagnosis.graph import edges_from, leaf_of
 from gan_utils.diagnosis.history import (
     Call,
     Clearing,
@@ -44,6 +44,7 @@ class Recorder:
         self.checks = [check(self.tracer, self.findings, guard) for check in CHECKS]
         self._owners: ByIdentity[Owner] = ByIdentity()
         self._hands: dict[tuple[Line, ...], Owner] = {}
+        self._clearing: Clearing | None = None  # the last, which the next weight may share
         self._by_hand: list[Step] = []  # updates that may still reach more weights
 
     def begin_pass(self, accumulates: bool, options: dict[str, Any]) -> RunningPass:
@@ -61,12 +62,15 @@ class Recorder:
             transformed=options["transformed"],
             seed=_uniform_value(tensors_in([options.get("seed")])),
         )
-        nodes = [] if backward.transformed else list(walk(root.grad_fn for root in roots))
-        if targets:
-            nodes = _leading_to(targets, nodes)
+        edges = {} if backward.transformed else edges_from(root.grad_fn for root in roots)
+        nodes = _leading_to(targets, edges) if targets else list(edges)
         backward.size = len(nodes)
+        stacks = [root.site.stack for root in backward.roots]
+        backward.pattern = hash((site.stack, *stacks, len(nodes)))
         for node in nodes:
             tensor = leaf_of(node)
+            if tensor is None and (call := self.history.stamped(node)):
+                backward.calls.append(call)
             if tensor is None or not tensor.requires_grad:
                 continue
             if leaf := self.tracer.call_of(tensor, site).leaf:
@@ -79,10 +83,8 @@ class Recorder:
 
     def end_pass(self, running: RunningPass, result: Any) -> None:
         backward = running.backward
-        if not backward.retains:
-            for node in running.nodes:
-                if (call := self.history.stamped(node)) and call.freed_by is None:
-                    call.freed_by = backward
+        for call in () if backward.retains else backward.calls:
+            call.freed_by = call.freed_by or backward
         if backward.accumulates:
             for leaf in backward.leaves:
                 leaf.passes.append(backward)
@@ -96,6 +98,8 @@ class Recorder:
                         "grad", backward.site, inputs, internals.unwrap(gradient)
                     )
                     call.made_by = backward
+                    if not (target.leaf and target.leaf.is_weight):
+                        self.history.input_gradients.append(call)
                 backward.results.append(call)
         self._remember(backward)
         for check in self.checks:
@@ -115,25 +119,31 @@ class Recorder:
             self._remember(running.backward)
 
     def read_gradient(self, tensor: Tensor, gradient: Tensor) -> None:
-        known, call = self.tracer.calls.get(gradient), self.tracer.calls.get(tensor)
-        if call is None or call.leaf is None or (known and known.gradient_of):
+        call = self.tracer.calls.get(tensor)
+        if call is None or call.leaf is None or self.tracer.calls.get(gradient):
             return
         leaf = call.leaf
-        source = leaf.passes[-1] if leaf.passes and not leaf.is_weight else None
-        inputs = (*source.roots, call) if source else ()
-        read = self.tracer.new("grad", source.site if source else call.site, inputs, gradient)
-        read.gradient_of, read.made_by = leaf, source
+        if leaf.is_weight or not leaf.passes:
+            if leaf.read is None:  # every `zero_grad` reads it, so one record serves all reads
+                leaf.read = Call("grad", call.site, call.clock, (), call.shape, False)
+                leaf.read.gradient_of = leaf
+            self.tracer.calls.set(gradient, leaf.read)
+        else:
+            source = leaf.passes[-1]
+            read = self.tracer.new("grad", source.site, (*source.roots, call), gradient)
+            read.gradient_of, read.made_by = leaf, source
+            self.history.input_gradients.append(read)
 
     def assign(self, name: str, tensor: Tensor, value: Any) -> None:
         """Record `tensor.grad = value` or `tensor.data = value`."""
-        call = self.tracer.calls.get(tensor)
+        call, source = self.tracer.calls.get(tensor), self.tracer.calls.get(value)
         if call is None:
             return
         if call.leaf and name == "set_grad":
             self._clear(call.leaf)
         elif call.gradient_of:
             self._written_gradient(call.gradient_of, "assign")
-        elif call.leaf and (source := self.tracer.calls.get(value)):
+        elif call.leaf and source and source.origin is not call.origin:  # not so in `p.data -= g`
             self._written_weight(call.leaf, (source,), in_place=None)
 
     def written(
@@ -144,6 +154,14 @@ class Recorder:
         elif not by_optimizer and (leaf := target.leaf or target.origin.leaf):
             self._written_weight(leaf, inputs, in_place=target.origin)
 
+    def release(self, tensor: Tensor) -> None:
+        """Forget a tensor, and drop every weak reference to it."""
+        if (call := self.tracer.calls.get(tensor)) and call.leaf:
+            call.leaf.reference = lambda: None
+            for owner in self.history.owners:
+                owner.leaves.discard(call.leaf)
+        self.tracer.calls.discard(tensor)
+
     def built(self, optimizer: Optimizer) -> None:
         site = self.locator.here()
         self._owner_of(optimizer, site).built = site
@@ -152,6 +170,7 @@ class Recorder:
         self.end_steps_by_hand()
         site = self.locator.here()
         step = Step(site, self.history.tick(), self._owner_of(optimizer, site))
+        self._clearing = None
         write = Write(site, step.clock, "step", step)
         for group in optimizer.param_groups:
             for tensor in group["params"]:
@@ -177,6 +196,7 @@ class Recorder:
     def _remember(self, backward: Pass) -> None:
         for check in self.checks:
             check.stop_listening()
+        backward.calls = []
         self.history.add_pass(backward)
         self.tracer.exits.clear()
 
@@ -194,9 +214,12 @@ class Recorder:
         return owner
 
     def _clear(self, leaf: Leaf) -> None:
-        if leaf.passes:
-            leaf.cleared = Clearing(self.locator.here(), self.history.tick(), leaf.passes)
-            leaf.forget_gradient()
+        if not leaf.passes:
+            return
+        if self._clearing is None or self._clearing.passes != leaf.passes:
+            self._clearing = Clearing(self.locator.here(), self.history.tick(), leaf.passes)
+        leaf.cleared = self._clearing
+        leaf.forget_gradient()
 
     def _written_gradient(self, leaf: Leaf, name: str) -> None:
         if name in ("zero", "foreach_zero"):
@@ -267,11 +290,13 @@ def _uniform_value(seeds: list[Tensor]) -> float | None:
     return low if low == high else None
 
 
-def _leading_to(targets: list[Tensor], nodes: list[Node]) -> list[Node]:
+def _leading_to(targets: list[Tensor], edges: dict[Node, list[Node]]) -> list[Node]:
     """The nodes that run when only the targets' gradients are wanted."""
-    ends, wanted = {target.grad_fn for target in targets}, set(map(id, targets))
-    needed: dict[Node, None] = {}
-    for node in nodes:
-        if id(leaf_of(node)) in wanted or any(s in needed or s in ends for s in inputs_of(node)):
-            needed[node] = None
-    return list(needed)
+    wanted = set(map(id, targets))
+    reached = {target.grad_fn for target in targets}
+    needed = []
+    for node, inputs in edges.items():
+        if not reached.isdisjoint(inputs) if inputs else id(leaf_of(node)) in wanted:
+            reached.add(node)
+            needed.append(node)
+    return needed

@@ -2,10 +2,10 @@
 
 import os
 import sys
-import time
 import traceback
 import types
 from collections.abc import Callable
+from time import monotonic
 from typing import NoReturn
 
 from gan_utils.diagnosis.report import Report
@@ -32,13 +32,14 @@ class ScriptRun(Watch):
     def was_stopped(self) -> bool:
         return self._stops > 0
 
-    def between_steps(self, steps: int, passes: int) -> None:
-        self._started = self._started or time.monotonic()
-        elapsed = time.monotonic() - self._started
+    def between_steps(self, steps: int) -> None:
+        now = monotonic()
+        self._started = self._started or now
+        elapsed = now - self._started
         if any(elapsed >= seconds and steps >= least for seconds, least in self._limits):
             self._stops += 1
             if self._stops > 3:  # a bare `except:` keeps the loop going
-                self.__exit__(None, None, None)
+                self.complete_report(None)
                 self._give_up(self)
             raise Enough
 

@@ -3,8 +3,8 @@
 import os
 import sys
 import sysconfig
+import traceback
 from dataclasses import dataclass
-from functools import cache
 from itertools import islice
 from types import CodeType, FrameType
 from typing import NamedTuple
@@ -14,20 +14,28 @@ import torch
 from gan_utils.diagnosis import internals
 from gan_utils.diagnosis.tables import ByIdentity
 
-PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _LIBRARY_FOLDERS = tuple(
     os.path.join(os.path.normcase(os.path.realpath(folder)), "")
-    for folder in (PACKAGE_FOLDER, os.path.dirname(torch.__file__), sysconfig.get_path("stdlib"))
+    for folder in (_PACKAGE_FOLDER, os.path.dirname(torch.__file__), sysconfig.get_path("stdlib"))
 )
 
 
-@cache
-def is_library(filename: str) -> bool:
-    if filename.startswith("<"):
-        return filename.startswith(("<frozen", "<eval_with_key", "<decorator-gen"))
-    path = os.path.normcase(os.path.realpath(filename))
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
-    return installed or path.startswith(_LIBRARY_FOLDERS)
+_MODULE_CALL = internals.MODULE_CALL
+
+
+class _IsUsers(dict[str, bool]):
+    """For each file name, whether it is the user's code and not a library's."""
+
+    def __missing__(self, filename: str) -> bool:
+        if filename.startswith("<"):
+            is_library = filename.startswith(("<frozen", "<eval_with_key", "<decorator-gen"))
+        else:
+            path = os.path.normcase(os.path.realpath(filename))
+            installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+            is_library = installed or path.startswith(_LIBRARY_FOLDERS)
+        self[filename] = not is_library
+        return not is_library
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -56,7 +64,7 @@ class Layer:
 class Site(NamedTuple):
     stack: tuple[Line, ...]  # outermost first, never empty
     layer: Layer | None = None  # the library layer that ran the op, unless the user called it
-    network: Layer | None = None  # the outermost module
+    in_network: bool = False
     in_function: bool = False  # inside the forward of an autograd.Function
 
     @property
@@ -93,7 +101,7 @@ class Site(NamedTuple):
 
 
 def _is_modules(frame: FrameType) -> bool:
-    return frame.f_back is not None and frame.f_back.f_code is internals.MODULE_CALL
+    return frame.f_back is not None and frame.f_back.f_code is _MODULE_CALL
 
 
 class Locator:
@@ -101,7 +109,7 @@ class Locator:
 
     def __init__(self, outermost: FrameType, script: str | None) -> None:
         self._outermost: FrameType | None = outermost
-        self._script = script
+        self._is_users = _IsUsers({script: True} if script else {})
         self._nowhere = (Line(outermost.f_code, outermost.f_lineno),)
         self._by_offset: dict[tuple[int, int, bool], Line] = {}
         self._by_position: dict[object, Line] = {}
@@ -111,35 +119,34 @@ class Locator:
         self._outermost = None
         self._layers.clear()
 
-    def is_users(self, code: CodeType) -> bool:
-        return code.co_filename == self._script or not is_library(code.co_filename)
-
     def here(self) -> Site:
         stack: list[Line] = []
-        layer = network = None
-        modules, script = 0, self._script
+        layer: FrameType | None = None
+        modules, in_network, outermost = 0, False, self._outermost
         in_function = seeking_apply = internals.in_function_forward()
         frame: FrameType | None = sys._getframe(2)
         while frame is not None:
             code = frame.f_code
-            if code is internals.MODULE_CALL:
-                network, modules = frame, modules + 1
+            if code is _MODULE_CALL:
+                in_network, modules = True, modules + 1
                 layer = layer or (None if stack else frame)
             elif seeking_apply and code.co_name == "forward" and not _is_modules(frame):
                 stack, layer, modules, seeking_apply = [], None, 0, False  # blame the `apply`
-            elif not is_library(code.co_filename) or code.co_filename == script:
+            elif self._is_users[code.co_filename]:
                 if modules < 2 and not stack:
                     layer = None
                 key = (id(code), frame.f_lasti, modules > 0)
                 stack.append(self._by_offset.get(key) or self._new_line(frame, key))
                 modules = 0
-            frame = None if frame is self._outermost else frame.f_back
-        return Site(
-            tuple(reversed(stack)) or self._nowhere,
-            layer and self.layer_of(layer.f_locals["self"]),
-            network and self.layer_of(network.f_locals["self"]),
-            in_function,
-        )
+            frame = None if frame is outermost else frame.f_back
+        stack.reverse()
+        found = self.layer_of(layer.f_locals["self"]) if layer else None
+        return Site(tuple(stack) or self._nowhere, found, in_network, in_function)
+
+    def network(self) -> Layer | None:
+        """The outermost module that is running."""
+        calls = [f for f, _ in traceback.walk_stack(sys._getframe(1)) if f.f_code is _MODULE_CALL]
+        return self.layer_of(calls[-1].f_locals["self"]) if calls else None
 
     def layer_of(self, module: object) -> Layer:
         layer = self._layers.get(module)

@@ -98,21 +98,20 @@ class Tracer:
         return call
 
     def record(
-        self,
-        name: str,
-        arguments: tuple[tuple[Any, ...], dict[str, Any]],
-        tensors: list[Tensor],
-        versions: list[int],
-        result: Any,
+        self, name: str, args: Any, kwargs: Any, versions: list[int] | None, result: Any
     ) -> list[tuple[Call, tuple[Call, ...]]]:
-        """Record one call. Returns each tensor that it wrote to, with the call's inputs."""
-        outputs = tensors_in((result,))
-        now = versions_of(tensors)
-        written = []
-        if now != versions:
-            written = [t for t, a, b in zip(tensors, versions, now, strict=True) if a != b]
-        elif not outputs and name not in ops.EXITS:
+        """Record one call. Returns each tensor that it wrote to, with the call's inputs.
+
+        `versions` are those of the arguments beforehand, if the call may have changed them.
+        """
+        outputs, arguments = tensors_in((result,)), (args, kwargs)
+        if not (outputs or versions or name in ops.EXITS):
             return []
+        tensors = tensors_in((*args, *kwargs.values()) if kwargs else args)
+        written = []
+        if versions:
+            now = versions_of(tensors)
+            written = [t for t, a, b in zip(tensors, versions, now, strict=True) if a != b]
         site = self.locator.here()
         if name in ops.BLANKS:
             tensors = []
@@ -126,7 +125,7 @@ class Tracer:
             self.exits.append((call, result if isinstance(result, float) else None))
             return []
         if self.exits:
-            inputs += self._returning(name, site, arguments[0])
+            inputs += self._returning(name, site, args)
         writes = [(self._write(name, site, inputs, t, arguments), inputs) for t in written]
         for out in outputs:
             if written and any(out is tensor for tensor in written):
@@ -163,14 +162,15 @@ class Tracer:
             if name not in ops.LAYERS and math.prod(weights[0].shape) == math.prod(call.shape):
                 call.weight = weights[0].weight
             else:
-                call.uses = tuple(source.weight for source in weights if source.weight)
+                call.uses = tuple([source.weight for source in weights if source.weight])
                 for leaf in call.uses:
-                    leaf.network = leaf.network or call.site.network
+                    if leaf.network is None and call.site.in_network:
+                        leaf.network = self.locator.network()
         if name in ops.WITH_ARGUMENTS:
             args, kwargs = arguments
             call.arguments = (
                 tuple([self._plain(value) for value in args]),
-                {key: self._plain(value) for key, value in kwargs.items()},
+                {key: self._plain(value) for key, value in kwargs.items()} if kwargs else {},
             )
         if not torch.is_grad_enabled():
             call.grad_mode_off = self.grad_mode_off or call.site

@@ -29,21 +29,28 @@ class Watch:
         return self.report
 
     def __exit__(self, _: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        watching, self._hooks = self._hooks, None
-        if watching is None:
+        try:
+            self.complete_report(error)
+        finally:
+            if self._hooks is not None:
+                self._hooks.disconnect()
+            self._hooks = None
+        _remove_own_frames(error)
+        if self._show:
+            _show(self.report)
+
+    def complete_report(self, error: BaseException | None) -> None:
+        if self._hooks is None:
             return
-        watching.disconnect(error)
-        report, recorder = self.report, watching.recorder
+        self._hooks.finish(error)
+        report, recorder = self.report, self._hooks.recorder
         report.findings = recorder.findings.in_order()
         report.notes = list(recorder.findings.notes.values())
         report.steps, report.passes = recorder.history.step_count, recorder.history.pass_count
-        report.internal_error = watching.own_failure
-        _remove_own_frames(error)
-        if self._show:
-            _show(report)
+        report.internal_error = self._hooks.own_failure
 
-    def between_steps(self, steps: int, passes: int) -> None:
-        """Runs after each step and before each pass, with the numbers watched so far."""
+    def between_steps(self, steps: int) -> None:
+        """Runs after each step and before each pass, with the steps watched so far."""
 
 
 def diagnose(*, show: bool = True) -> Watch:

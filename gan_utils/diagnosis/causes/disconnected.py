@@ -22,12 +22,10 @@ class Disconnected(Check):
             self.findings.add_raised(_wrong_seed(backward, failure.message))
         elif may_be(failure, "input-not-in-graph") and backward.targets:
             self.findings.add_raised(_not_in_graph(backward))
-        elif may_be(failure, "input-not-tracked") and untracked:
-            self.findings.add_raised(_not_tracked(backward, untracked[0]))
-        elif may_be(failure, "loss-disconnected"):
+        elif may_be(failure, "input-not-tracked"):
             # With a frozen critic, an untracked input shows as an output without a graph.
             order = flow.ancestors(backward.roots)
-            if untracked and not any(call.grad_mode_off for call in order[-1:]):
+            if untracked and (order[-1].attached or not order[-1].grad_mode_off):
                 self.findings.add_raised(_not_tracked(backward, untracked[0]))
             else:
                 self.findings.add_raised(self._no_graph(backward, order))

@@ -77,7 +77,7 @@ class Leak(Check):
         graphs = [set(flow.graph_of([call])) for call in chain]
         last, previous = (flow.weights_used(a - b) for a, b in pairwise(graphs))
         is_unfreed = not any(call.freed_by for call in graphs[0])
-        if last and last == previous and is_unfreed and total.site.network is None:
+        if last and last == previous and is_unfreed and not total.site.in_network:
             layers = [call for call in graphs[0] - graphs[1] if call.name in ops.LAYERS]
             if layers:
                 self.findings.suspect(

@@ -18,8 +18,7 @@ class Overwritten(Check):
         """Fused optimizers and `.data` change a weight without the version check noticing."""
         self._hidden = None
         last_step = self.history.last_step_at
-        calls = (self.history.stamped(node) for node in nodes)
-        older = [call for call in calls if call and call.clock < last_step]
+        older = [call for call in backward.calls if call.clock < last_step]
         changed = {leaf for call in older for leaf in call.uses if leaf.stepped_at > call.clock}
         if not changed or self.history.saved_through_hooks:
             return

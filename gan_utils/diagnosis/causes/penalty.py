@@ -44,7 +44,6 @@ class Penalty(Check):
     def start(self) -> None:
         self._open: list[Slope] = []
         self._effective: set[Line] = set()  # `grad` calls that have trained something
-        self._read_until = 0
 
     def before_pass(self, backward: Pass, nodes: list[Node], roots: list[Tensor]) -> None:
         self._collect()
@@ -78,14 +77,15 @@ class Penalty(Check):
         self._collect()
         for slope in self._open:
             if slope.gradient.attached:
-                self._judge(slope, list(self.history.calls_since(slope.gradient.clock)))
+                self._judge(slope, self.history.calls_since(slope.gradient.clock))
 
     def _collect(self) -> None:
         """Pick up the input gradients that were taken since the last look."""
-        for call in self.history.calls_since(self._read_until):
-            taken, point = call.made_by, call.inputs[-1] if call.inputs else None
-            if taken is None or point is None or (point.leaf and point.leaf.is_weight):
+        gradients, self.history.input_gradients = self.history.input_gradients, []
+        for call in gradients:
+            if (taken := call.made_by) is None:
                 continue
+            point = call.inputs[-1]
             is_awaited = call.attached and taken.site.line not in self._effective
             if self.history.is_news((self, taken.pattern)) or is_awaited:
                 order = flow.ancestors(taken.roots)
@@ -95,13 +95,12 @@ class Penalty(Check):
                 trained = critic & {c.leaf for c in order if c.attached}
                 slope = Slope(call, taken, point, forward, critic, trained)
                 self._open = [*self._open[-15:], slope]
-        self._read_until = self.history.clock
 
     def _missed(self, slope: Slope, step: Step) -> None:
         slope.steps_missed += 1
         line = slope.taken.site.line
         if slope.gradient.attached and line not in self._effective:
-            self._judge(slope, list(self.history.calls_since(slope.gradient.clock)))
+            self._judge(slope, self.history.calls_since(slope.gradient.clock))
             if slope.is_penalty and ("constant", line) not in self.findings:
                 self.findings.add(("unused", line), _unused(slope, step))
         if slope.steps_missed >= _STEPS_TO_WAIT:

@@ -9,7 +9,7 @@ from gan_utils.diagnosis import flow, internals
 from gan_utils.diagnosis.causes.check import Check, Gradients
 from gan_utils.diagnosis.findings import Finding, Story
 from gan_utils.diagnosis.graph import op_name
-from gan_utils.diagnosis.history import Call, Failure, Pass
+from gan_utils.diagnosis.history import Call, Failure, Pass, holds_something
 from gan_utils.diagnosis.kinds import CAUSES
 from gan_utils.diagnosis.messages import messages_in
 
@@ -36,7 +36,8 @@ class SecondDerivative(Check):
     def _custom_ran(self, position: int, sent: Gradients, received: Gradients) -> None:
         tracked = any(gradient is not None and gradient.requires_grad for gradient in received)
         gradients = [gradient for gradient in sent if gradient is not None]
-        if tracked and gradients and not any(gradient.requires_grad for gradient in gradients):
+        has_graph = any(gradient.requires_grad for gradient in gradients)
+        if tracked and not has_graph and any(map(holds_something, gradients)):
             self._graphless.append(position)
 
     def after_pass(self, backward: Pass, nodes: list[Node]) -> None:

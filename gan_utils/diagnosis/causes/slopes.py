@@ -42,7 +42,7 @@ def scores_behind(slope: Pass) -> Scores | None:
             factor = _factor(call, source)
             if factor is None and sum(operand.attached for operand in call.inputs) < 2:
                 return None  # a random probe, as in a path-length penalty
-            if factor is None or (call.site.network and call.shape):
+            if factor is None or (call.site.in_network and call.shape):
                 break  # part of the critic itself
             weight *= factor
             shrunk_by = call if abs(factor) < 1 and shrunk_by is None else shrunk_by
@@ -51,7 +51,7 @@ def scores_behind(slope: Pass) -> Scores | None:
         elif call.name not in _PASSING:
             break
         call = source
-    from_network = call.uses or call.site.network or call.name in _SQUASHES
+    from_network = call.uses or call.site.in_network or call.name in _SQUASHES
     return Scores(call, abs(weight), shrunk_by) if from_network and weight else None
 
 

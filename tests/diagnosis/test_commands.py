@@ -1,0 +1,203 @@
+"""`gan-utils diagnose`, run in this process except where the process itself is the subject."""
+
+import io
+import json
+import subprocess
+import sys
+
+import pytest
+
+from gan_utils.cli import main
+from gan_utils.diagnosis import script as script_module
+
+SETUP = """\
+import torch
+from torch import nn
+G, D = nn.Sequential(nn.Linear(2, 2), nn.Tanh()), nn.Linear(2, 1)
+g_opt, d_opt = torch.optim.SGD(G.parameters(), 0.01), torch.optim.SGD(D.parameters(), 0.01)
+"""
+SOUND = f"""{SETUP}\
+for epoch in range(10**9):
+    fake = G(torch.randn(4, 2))  # déjà vu
+    d_opt.zero_grad()
+    (D(fake.detach()) - D(torch.randn(4, 2))).mean().backward()
+    d_opt.step()
+    g_opt.zero_grad()
+    (-D(fake)).mean().backward()
+    g_opt.step()
+"""
+BROKEN = SOUND.replace("fake.detach()", "fake")
+ONE_STEP = f"{SETUP}D(torch.ones(2)).backward()\nd_opt.step()\n"
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    """Diagnose a script; gives the exit status, the JSON and the two streams."""
+
+    def run(source, *arguments, options=(), name="train.py"):
+        script, output = tmp_path / name, tmp_path / "report.json"
+        script.parent.mkdir(exist_ok=True)
+        script.write_bytes(source if isinstance(source, bytes) else source.encode())
+        status = main(["diagnose", "--json", str(output), *options, str(script), *arguments])
+        report = json.loads(output.read_text(encoding="utf-8")) if output.exists() else None
+        return status, report, capsys.readouterr()
+
+    return run
+
+
+def test_a_finding_is_told_and_written_although_the_script_raises(run, tmp_path):
+    status, report, streams = run(BROKEN)
+    (finding,) = report["findings"]
+    assert status == 1
+    assert (finding["kind"], finding["line"]) == ("fake-not-detached", 8)
+    assert finding["file"] == str(tmp_path / "train.py")
+    assert finding["lesson"] == "02_second_backward.ipynb"
+    assert "line 6" in finding["message"] and "`fake.detach()`" in finding["fix"]
+    assert {(row["line"], row["role"]) for row in finding["related"]} == {
+        (6, "builds the graph"),
+        (8, "frees it"),
+        (11, "needs it again"),
+    }
+    assert "> line 8  | (D(fake) - D(" in streams.out
+    assert "a second time" in streams.err and "gan_utils" not in streams.err
+
+
+def test_an_endless_script_is_stopped_and_the_amount_is_told(run):
+    status, report, streams = run(SOUND, options=["--steps", "7"])
+    assert (status, report["findings"], report["steps"]) == (0, [], 7)
+    assert "no finding in 7 backward passes and 7 optimizer steps" in streams.out
+    assert run(SOUND)[1]["steps"] == 200
+
+
+def test_steps_made_by_hand_count(run):
+    loop = """\
+while True:
+    D.zero_grad()
+    D(torch.ones(2)).backward()
+    for weight in D.parameters():
+        weight.data -= 0.1 * weight.grad
+"""
+    status, report, _ = run(SETUP + loop, options=["--steps", "3"])
+    assert (status, report["steps"]) == (0, 3)
+
+
+def test_a_slow_script_or_one_without_steps_is_stopped_by_the_clock(run, monkeypatch):
+    seconds = iter(range(1, 999))
+    monkeypatch.setattr(script_module, "monotonic", lambda: next(seconds))
+    assert run(SOUND)[1]["steps"] == 12
+    assert run(f"{SETUP}while True:\n    D(torch.ones(2)).backward()")[1]["passes"] == 30
+
+
+def test_a_fault_that_every_iteration_repeats_is_told_once(run):
+    status, report, _ = run(SOUND.replace("g_opt.zero_grad()", "pass"), options=["--steps", "20"])
+    assert (status, [f["kind"] for f in report["findings"]]) == (1, ["stale-gradients"])
+
+
+def test_the_script_runs_as_python_would_run_it(run, tmp_path, monkeypatch):
+    (tmp_path / "sibling_of_train.py").write_text("ANSWER = 42", encoding="utf-8")
+    monkeypatch.chdir(tmp_path.parent)
+    source = f"""{ONE_STEP}\
+import os, pickle, sys, sibling_of_train
+class Config: pass
+pickle.loads(pickle.dumps(Config()))
+print(__name__, sys.argv[1:], sibling_of_train.ANSWER, os.path.basename(__file__))
+os.chdir(os.path.dirname(__file__))
+sys.exit()
+"""
+    before = sys.argv, sys.path[:], sys.modules["__main__"]
+    status, _, streams = run(source, "--steps", "5", "--", "-h")
+    assert status == 0
+    assert "__main__ ['--steps', '5', '--', '-h'] 42 train.py" in streams.out
+    assert (sys.argv, sys.path, sys.modules["__main__"]) == before
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "said"),
+    [
+        (ONE_STEP + "raise SystemExit(1)", 2, "script failed"),
+        (ONE_STEP + "raise SystemExit('no data')", 2, "no data"),
+        (ONE_STEP + "raise KeyboardInterrupt", 2, "interrupted"),
+        (ONE_STEP + "D(torch.ones(3))", 2, "shapes cannot be multiplied"),
+        (ONE_STEP + "D(torch.ones(2)).backward()\nd_opt.step()\n1 / 0", 1, "stale-gradients"),
+        (SETUP + "D(torch.ones(2))", 2, "nothing to watch"),
+        (SETUP + "torch.func.grad(torch.sum)(torch.ones(2))", 0, "1 backward pass "),
+        (SETUP + "d_opt.step()", 0, "1 optimizer step."),
+    ],
+    ids=range(8),
+)
+def test_exit_status(run, source, status, said):
+    got, report, streams = run(source)
+    assert got == status and report is not None
+    assert said in streams.out + streams.err
+
+
+def test_the_traceback_of_another_failure_is_untouched(run, tmp_path):
+    _, _, streams = run(SETUP + "nn.functional.dropout(torch.ones(1), 7.0)")
+    frames = [line for line in streams.err.splitlines() if line.startswith("  File")]
+    assert len(frames) == 2 and "train.py" in frames[0] and frames[1].endswith("in dropout")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        BROKEN.replace("\n", "\r\n").encode(),
+        BROKEN.encode("utf-8-sig"),
+        BROKEN.replace("import torch\n", "# coding: latin-1\nimport torch;", 1).encode("latin-1"),
+        BROKEN.replace("    ", "\t").rstrip().encode(),
+    ],
+    ids=["CRLF", "BOM", "coding line", "tabs"],
+)
+def test_scripts_as_people_save_them(run, saved):
+    def essence(report):
+        return [(f["line"], f["message"], f["source"]) for f in report["findings"]]
+
+    expected = essence(run(BROKEN)[1])
+    assert essence(run(saved, name="mes essais/entraîné 1.py")[1]) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "advice"),
+    [
+        ("a.py", b"for x in\n", "Mend the syntax error"),
+        ("a.ipynb", b"{}", "%%diagnose"),
+        ("a.txt", b'{"cells": [], "nbformat": 4}', "%%diagnose"),
+        ("a.py", BROKEN.encode("utf-16"), "UTF-8"),
+        ("a.py", "x = 'é'".encode("latin-1"), "UTF-8"),
+    ],
+    ids=["syntax", "notebook", "renamed notebook", "UTF-16", "Latin-1"],
+)
+def test_what_is_no_script_gets_advice(run, name, content, advice):
+    status, _, streams = run(content, name=name)
+    assert status == 2 and advice in streams.err and "Traceback" not in streams.err
+
+
+def test_bad_usage_runs_nothing_and_overwrites_nothing(tmp_path, capsys):
+    script = tmp_path / "train"
+    script.write_text("print('ran')", encoding="utf-8")
+    for arguments, advice in [
+        ([], "Name the script"),
+        ([tmp_path / "missing.py"], "Check the name"),
+        ([tmp_path], "is a folder"),
+        (["--json", script, script], "would overwrite"),
+        (["--json", tmp_path / "no" / "r.json", script], "folder that exists"),
+    ]:
+        assert main(["diagnose", *map(str, arguments)]) == 2
+        streams = capsys.readouterr()
+        assert advice in streams.err and not streams.out
+    assert script.read_text(encoding="utf-8") == "print('ran')"
+
+
+def test_a_console_without_unicode_gets_the_report(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    run(SOUND + "    total = fake.sum() + (total if epoch else 0)  # é", options=["--steps", "12"])
+    console.seek(0)
+    assert "~4 more operations" in " ".join(console.read().split())
+
+
+def test_a_script_that_swallows_every_exception_is_still_stopped(tmp_path):
+    script = tmp_path / "stubborn.py"
+    loop = "while True:\n try: d_opt.zero_grad(); D(torch.ones(2)).backward(); d_opt.step()\n except: pass"
+    script.write_text(SETUP + loop, encoding="utf-8")
+    command = [sys.executable, "-m", "gan_utils", "diagnose", "--steps", "2", str(script)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 and "2 optimizer steps" in done.stdout
