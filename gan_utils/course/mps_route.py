@@ -12,8 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gan_utils.diagnosis.devices._private import run_composite
-from gan_utils.diagnosis.internals import scoped_aten_library
+from gan_utils.diagnosis.internals import run_composite, scoped_aten_library
 
 aten = torch.ops.aten
 _active = False

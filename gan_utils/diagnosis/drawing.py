@@ -45,7 +45,8 @@ def draw_boxes(boxes: dict[int, Box], legend: dict[str, str], title: str = "") -
     top = height + _MARGIN + (24 if title else 0)
 
     size = (full_width / 72, (top - bottom) / 72)
-    figure = Figure(figsize=size, facecolor="white", layout="none")
+    figure = Figure(figsize=size, facecolor="white")
+    figure.set_layout_engine("none")  # a lesson's default would move the boxes
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set(xlim=((width - full_width) / 2, (width + full_width) / 2), ylim=(bottom, top))
     axes.set_axis_off()

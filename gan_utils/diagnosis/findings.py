@@ -80,6 +80,11 @@ class Story:
         elsewhere = "another cell" if cell_of(line.file) else os.path.basename(line.file)
         return f"line {line.number} of {elsewhere}"
 
+    def _short_place(self, line: Line) -> str:
+        if line.file == self.line.file:
+            return str(line.number)
+        return f"{cell_of(line.file) or os.path.basename(line.file)}, {line.number}"
+
     @property
     def here(self) -> str:
         return self.cite(self.line)
@@ -104,7 +109,7 @@ class Story:
             lesson or kind.lesson,
             related,
             own.source,
-            sketch(list(graph), self._roles, set(freed)),
+            sketch(list(graph), self._roles, set(freed), self._short_place),
         )
 
 

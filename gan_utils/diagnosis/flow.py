@@ -62,6 +62,11 @@ def made_by(order: list[Call], leaves: set[Leaf], attached: bool = False) -> set
     return descendants(order, seeds, carries_gradient if attached else None)
 
 
+def is_layer(call: Call) -> bool:
+    """Whether the call applies weights. Raw tensors are known as weights only once stepped."""
+    return any(leaf.is_weight or call.name in ops.LAYERS for leaf in call.uses)
+
+
 def weights_used(calls: Iterable[Call]) -> set[Leaf]:
     return {leaf for call in calls for leaf in call.uses}
 
@@ -113,7 +118,7 @@ def constant_terms(roots: Iterable[Call], live: set[Call]) -> list[Call]:
         seen.add(call)
         if call not in live:
             terms.append(call)
-        elif call.name in ops.SCALINGS:
+        elif call.name in ops.SCALINGS or (call.name in ("matmul", "dot") and not call.shape):
             pending += [source for source in call.inputs if source in live]
         elif call.name in _LINEAR:
             pending += call.inputs

@@ -148,7 +148,7 @@ class Owner:
     """An optimizer, or a line that updates weights by hand."""
 
     built: Site | None
-    clock: int
+    by_hand: bool = False
     fused: bool = False
     leaves: set[Leaf] = field(default_factory=set)
 

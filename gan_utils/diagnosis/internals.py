@@ -16,7 +16,7 @@ MODULE_CALL = torch.nn.Module._call_impl.__code__
 SET_GRAD_MODE = torch._C._set_grad_enabled
 unwatched = torch._C.DisableTorchFunction  # a block that no function mode or subclass sees
 is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor  # by a torch.func transform
-next_creation_order = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+next_creation_order = torch._C._autograd._get_sequence_nr
 
 
 @dataclass(frozen=True)
@@ -140,3 +140,15 @@ def _describe(name: str, tensor: torch.Tensor, expected: int | None) -> Saved:
 def scoped_aten_library() -> AbstractContextManager[Any]:
     """A library of aten kernels whose registrations are undone when the block ends."""
     return torch.library._scoped_library("aten", "IMPL")
+
+
+def is_compiled(module: torch.nn.Module) -> bool:
+    """Whether `torch.compile(module)` made it, or `module.compile()` was called."""
+    return "_orig_mod" in module._modules or module._compiled_call_impl is not None
+
+
+def run_composite(op: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Run the C++ that splits an operator such as `lstm.input` into others, past any override."""
+    name, _, overload = op.partition(".")
+    found = getattr(getattr(torch.ops.aten, name), overload or "default")
+    return found._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)

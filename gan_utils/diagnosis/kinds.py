@@ -30,29 +30,27 @@ def _by_name(*kinds: Kind) -> dict[str, Kind]:
     return {kind.name: kind for kind in kinds}
 
 
-_RETAIN = "`retain_graph=True` only moves the error, or hides a wrong gradient."
-
 # What `diagnose` can find.
 KINDS = _by_name(
     Kind(
         "fake-not-detached",
         "The critic's loss takes a fake that is still attached to the generator's graph.",
         "Pass `fake.detach()` to every term of the critic's loss, the penalty included.",
-        _RETAIN,
+        "`retain_graph=True` moves the error, or lets the critic's loss into the generator.",
         "02_second_backward.ipynb",
     ),
     Kind(
         "graph-reused",
         "One forward result feeds two backward passes.",
         "Add the losses and call backward once, or run the forward pass again for the second.",
-        "`retain_graph=True` is right only if no step comes between the two passes.",
+        "`retain_graph=True` is right only if no step changes a weight that the second one needs.",
         "02_second_backward.ipynb",
     ),
     Kind(
         "graph-carried-over",
         "A tensor from an earlier iteration, or from before the loop, drags its freed graph along.",
         "Detach the tensor where it is kept, or compute it afresh in every iteration.",
-        _RETAIN,
+        "`retain_graph=True` moves the error, or runs the old graph again in every iteration.",
         "02_second_backward.ipynb",
     ),
     Kind(

@@ -23,6 +23,7 @@ LAYERS = _names(
 )
 # Their derivative is zero wherever it exists, so they cut a gradient as a detach does.
 FLAT = _names("round sign sgn floor ceil trunc bernoulli")
+RANDOM = _names("rand randn rand_like randn_like normal uniform randint randint_like")
 # They take a tensor for its shape or type alone.
 BLANKS = _names(
     "zeros_like ones_like empty_like full_like rand_like randn_like randint_like "

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.autograd.graph import Node
 from torch.optim import Optimizer
@@ -83,8 +82,8 @@ class Recorder:
 
     def end_pass(self, running: RunningPass, result: Any) -> None:
         backward = running.backward
-        for call in () if backward.retains else backward.calls:
-            call.freed_by = call.freed_by or backward
+        for freed in () if backward.retains else backward.calls:
+            freed.freed_by = freed.freed_by or backward
         if backward.accumulates:
             for leaf in backward.leaves:
                 leaf.passes.append(backward)
@@ -203,7 +202,7 @@ class Recorder:
     def _owner_of(self, optimizer: Optimizer, site: Site) -> Owner:
         owner = self._owners.get(optimizer)
         if owner is None:
-            owner = Owner(None, self.history.tick(), bool(optimizer.defaults.get("fused")))
+            owner = Owner(None, fused=bool(optimizer.defaults.get("fused")))
             self._owners.set(optimizer, owner)
             self.history.owners.append(owner)
         tensors = [tensor for group in optimizer.param_groups for tensor in group["params"]]
@@ -238,7 +237,7 @@ class Recorder:
         step = next((step for step in self._by_hand if step.site.stack == site.stack), None)
         if step is None:
             if site.stack not in self._hands:
-                self._hands[site.stack] = Owner(None, self.history.tick())
+                self._hands[site.stack] = Owner(None, by_hand=True)
                 self.history.owners.append(self._hands[site.stack])
             step = Step(site, self.history.tick(), self._hands[site.stack])
             self._by_hand.append(step)

@@ -126,12 +126,16 @@ def _place(file: str, line: int) -> str:
     return escape(f"{os.path.basename(file)}, line {line}")
 
 
+def _role(row: Related, at_fault: bool) -> str:
+    return "; ".join(filter(None, ["<b>the cause</b>" * at_fault, escape(row.role)]))
+
+
 def _as_html(finding: Finding) -> str:
     rows = "".join(
         f'<tr style="background:{f"{palette.FAULT}30" if at_fault else "none"}">'
         f'<td style="{_CELL};{_MUTED};white-space:nowrap">{_place(row.file, row.line)}</td>'
         f'<td style="{_CELL};{_CODE}">{escape(row.source)}</td>'
-        f'<td style="{_CELL};{_MUTED}">{"<b>the cause</b> " * at_fault}{escape(row.role)}</td></tr>'
+        f'<td style="{_CELL};{_MUTED}">{_role(row, at_fault)}</td></tr>'
         for row, at_fault in _rows(finding)
     )
     return (
@@ -167,13 +171,13 @@ def _draw(stages: list[Stage]) -> bytes:
         source = stage.source if len(stage.source) <= 32 else f"{stage.source[:31]}…"
         roles = "; ".join(stage.roles)
         boxes[position] = Box(
-            heading=f"{stage.number}: {source}",
+            heading=f"{stage.place}: {source}",
             detail="" if stage.at_fault else roles,
             note=roles if stage.at_fault else "",
-            colour=palette.CRITIC if stage.attached else palette.NEUTRAL,
+            colour=palette.OTHER if stage.attached else palette.NEUTRAL,
             state="freed" if stage.freed else "alive",
             inputs=[stages.index(source) for source in stage.inputs],
             named=stage.at_fault,
         )
-    legend = {"in a graph (dashed: freed)": palette.CRITIC, "not in one": palette.NEUTRAL}
+    legend = {"in a graph (dashed: freed)": palette.OTHER, "not in one": palette.NEUTRAL}
     return draw_boxes(boxes, legend)

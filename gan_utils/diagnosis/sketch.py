@@ -1,6 +1,7 @@
 """Shrink the graph of a finding to one box for each of the user's lines."""
 
 import linecache
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gan_utils.diagnosis.history import Call
@@ -11,7 +12,7 @@ MOST_STAGES = 9
 
 @dataclass(eq=False)
 class Stage:
-    number: int
+    place: str
     source: str
     inputs: list["Stage"] = field(default_factory=list)
     roles: list[str] = field(default_factory=list)
@@ -20,18 +21,27 @@ class Stage:
     attached: bool = False
 
 
-def sketch(calls: list[Call], roles: list[tuple[Line, str]], freed: set[Call]) -> list[Stage]:
+def sketch(
+    calls: list[Call], roles: list[tuple[Line, str]], freed: set[Call], place: Callable[[Line], str]
+) -> list[Stage]:
     """`calls` are oldest first. The first of the roles is the faulty line's."""
+
+    def new_stage(line: Line) -> Stage:
+        return Stage(place(line), linecache.getline(line.file, line.number).strip())
+
+    # A line that the whole graph was built under stands for no single part of it.
+    sites = [call.site for call in calls if call.attached and not call.leaf]
+    depth = min((site.shared_depth(sites[-1]) for site in sites), default=0)
     stages: list[tuple[Line, Stage]] = []
     stage_of: dict[Call, Stage] = {}
     for call in calls:
         if call.leaf and call.leaf.is_weight:
             continue
-        stack = [*call.site.stack, call.site.blamed]
+        stack = [*call.site.stack[depth:], call.site.blamed]
         marked = (line for line, _ in roles if any(map(line.same_line, stack)))
         line = next(marked, None) or call.site.outside_networks(calls[-1].site)
         if not stages or not stages[-1][0].same_line(line):
-            stages.append((line, _stage(line)))
+            stages.append((line, new_stage(line)))
         stage = stage_of[call] = stages[-1][1]
         stage.freed |= call in freed
         stage.attached |= call.attached
@@ -40,14 +50,10 @@ def sketch(calls: list[Call], roles: list[tuple[Line, str]], freed: set[Call]) -
     for line, role in roles if stages else ():
         found = next((stage for other, stage in stages if other.same_line(line)), None)
         if found is None:  # a backward or a step, which is no part of the graph
-            stages.append((line, found := _stage(line)))
+            stages.append((line, found := new_stage(line)))
         found.roles.append(role)
         found.at_fault |= line is roles[0][0]
     return _prune([stage for _, stage in stages])
-
-
-def _stage(line: Line) -> Stage:
-    return Stage(line.number, linecache.getline(line.file, line.number).strip())
 
 
 def _prune(stages: list[Stage]) -> list[Stage]:

@@ -80,7 +80,7 @@ class Tracer:
         self, name: str, site: Site, inputs: tuple[Call, ...], out: Tensor, leaf: Leaf | None = None
     ) -> Call:
         node, tracked = out.grad_fn, out.requires_grad
-        shape = () if out.is_nested else tuple(out.shape)
+        shape = _shape(out)
         call = Call(name, site, self.history.tick(), inputs, shape, tracked)
         if node is not None:
             self._stamp(node, call)
@@ -90,7 +90,7 @@ class Tracer:
                 call.leaf = call.weight = leaf
         else:
             call.real_valued = out.is_floating_point() or out.is_complex()
-            if not shape or shape == (1,):
+            if shape in ((), (1,)) and type(out) is Tensor and not out.is_nested:
                 call.constant = out if out.is_inference() else out.detach()
         if inputs:
             self.history.add_call(call)
@@ -159,8 +159,10 @@ class Tracer:
         name, inputs = call.name, call.inputs
         weights = [source for source in inputs if source.weight is not None]
         if weights and call.leaf is None:
-            if name not in ops.LAYERS and math.prod(weights[0].shape) == math.prod(call.shape):
-                call.weight = weights[0].weight
+            # Any leaf may turn out to be a weight, but those that are known to be come first.
+            first = next((w for w in weights if w.weight and w.weight.is_weight), weights[0])
+            if name not in ops.LAYERS and math.prod(first.shape) == math.prod(call.shape):
+                call.weight = first.weight
             else:
                 call.uses = tuple([source.weight for source in weights if source.weight])
                 for leaf in call.uses:
@@ -207,7 +209,7 @@ class Tracer:
             call
             for call, value in self.exits
             if call.site.line.same_line(site.line)
-            or (constructs if value is None else any(value is number for number in numbers))
+            or (constructs if value is None else any(_comes_from(value, n) for n in numbers))
         )
 
     def _adopt(self, tensor: Tensor, site: Site) -> Call:
@@ -218,15 +220,21 @@ class Tracer:
         if base is not None and (whole := self.calls.get(base)) and not tensor.requires_grad:
             return self.new("unwrapped", site, (whole,), tensor)
         # from_numpy and the FloatTensor constructors cannot be seen, but their data can.
-        size = 0 if tensor.is_nested or isinstance(tensor, nn.Parameter) else tensor.numel()
-        exits = [call for call, _ in self.exits] if size else []
+        size = 0 if isinstance(tensor, nn.Parameter) else math.prod(_shape(tensor))
+        return self.new("unseen", site, self._exits_into(size, site) if size else (), tensor)
+
+    def _exits_into(self, size: int, site: Site) -> tuple[Call, ...]:
+        """The exits from torch that are the likely source of a new tensor of this size."""
+        exits = [call for call, _ in self.exits]
         last_line = [call for call in exits if call.site.line.same_line(exits[-1].site.line)]
-        if len(last_line) != size:
-            last_line = []
-        inputs = [
-            c for c in exits if math.prod(c.shape) == size or c.site.line.same_line(site.line)
-        ]
-        return self.new("unseen", site, tuple(last_line or inputs), tensor)
+        if len(last_line) == size:
+            return tuple(last_line)
+
+        def is_near(call: Call) -> bool:
+            line, reach = call.site.line, 3 if call.shape else 0
+            return line.code is site.line.code and 0 <= site.line.number - line.number <= reach
+
+        return tuple(call for call in exits if math.prod(call.shape) == size or is_near(call))
 
     def _adopt_graph(self, tensor: Tensor, top: Node, site: Site) -> Call:
         """It came from an autograd.Function, from compiled code, or from before the watch."""
@@ -257,6 +265,21 @@ class Tracer:
         if self.history.stamp_key not in metadata:
             metadata[self.history.stamp_key] = stamp = Stamp(call)
             call.stamp = weakref.ref(stamp)
+
+
+def _comes_from(value: float, number: float) -> bool:
+    """Whether `number` is this very float, or this float times a round weight such as 0.1."""
+    if number is value:
+        return True
+    is_telling = math.isfinite(value) and float(f"{value:.4g}") != value
+    return bool(number) and is_telling and float(f"{number / value:.3g}") * value == number
+
+
+def _shape(tensor: Tensor) -> tuple[int, ...]:
+    try:
+        return () if tensor.is_nested else tuple(tensor.shape)
+    except RuntimeError:  # a lazy layer's weight has none yet
+        return ()
 
 
 def _shares_version(name: str, out: Tensor, source: Tensor) -> bool:

@@ -196,7 +196,8 @@ def test_a_console_without_unicode_gets_the_report(run, monkeypatch):
 
 def test_a_script_that_swallows_every_exception_is_still_stopped(tmp_path):
     script = tmp_path / "stubborn.py"
-    loop = "while True:\n try: d_opt.zero_grad(); D(torch.ones(2)).backward(); d_opt.step()\n except: pass"
+    step = "d_opt.zero_grad(); D(torch.ones(2)).backward(); d_opt.step()"
+    loop = f"while True:\n try: {step}\n except: pass"
     script.write_text(SETUP + loop, encoding="utf-8")
     command = [sys.executable, "-m", "gan_utils", "diagnose", "--steps", "2", str(script)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)

@@ -2,7 +2,7 @@
 
 from gan_utils.diagnosis import flow
 from gan_utils.diagnosis.causes.check import Check
-from gan_utils.diagnosis.causes.cuts import describe_cut
+from gan_utils.diagnosis.causes.cuts import describe_cut, mend_cut
 from gan_utils.diagnosis.findings import Finding, Story
 from gan_utils.diagnosis.history import Call, Leaf, Owner, Pass, Step
 
@@ -95,5 +95,5 @@ def _tell(step: Step, backward: Pass, cut: Call, part: str, rest: str) -> Findin
         f"the way from the network's output, {story.here} {way}. The step on "
         f"{story.cite(step.site.line, 'steps without it')} has gradients from {rest} alone."
     )
-    fix = "Keep that output attached in the network's own loss. Detach it only for another's."
-    return story.tell(message, fix, graph=flow.ancestors(backward.roots))
+    order = flow.ancestors(backward.roots)
+    return story.tell(message, mend_cut(story, cut, order, backward.site), graph=order)

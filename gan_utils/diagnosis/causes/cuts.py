@@ -1,6 +1,7 @@
 """Name the line at which a graph was cut, and say how."""
 
 from gan_utils.diagnosis import operations as ops
+from gan_utils.diagnosis.findings import Story
 from gan_utils.diagnosis.history import Call
 from gan_utils.diagnosis.sites import Line, Site
 
@@ -23,6 +24,17 @@ def describe_cut(cut: Call, backward: Site) -> tuple[Line, str]:
     if cut.name in ops.EXITS | ops.CONSTRUCTORS:
         return cut.site.line, "copies its values and drops its graph"
     return cut.site.blamed, f"applies `{cut.name}`, through which no gradient passes"
+
+
+def mend_cut(story: Story, cut: Call, order: list[Call], backward: Site) -> str:
+    """The fix for a network's output that is cut on the way to its own loss."""
+    user = next((call for call in order if cut in call.inputs), None)
+    line = user and user.site.outside_networks(cut.site, backward)
+    if line and cut.name in _WAYS and not cut.grad_mode_off and not line.same_line(story.line):
+        # The other network's loss may need that cut, so it is the use that has to change.
+        using = story.cite(line, "uses the cut tensor")
+        return f"On {using}, use the output from before the cut. Detach only for another's loss."
+    return "Keep that output attached in the network's own loss. Detach it only for another's."
 
 
 def _switching_line(switch: Site, inside: Site) -> Line:

@@ -6,7 +6,18 @@ from gan_utils.diagnosis.findings import Finding, Story
 from gan_utils.diagnosis.history import Call, Failure, Leaf, Pass
 from gan_utils.diagnosis.source import assigned_name, keeping_line
 
-_RETAIN = "`retain_graph=True` would only move the error."
+_MOVES = "The weights have changed since, so `retain_graph=True` would only move or hide the error."
+_LEAKS = "`retain_graph=True` would let the critic's loss into the generator's gradients."
+_REPEATS = "`retain_graph=True` would run backward through the old graph in every iteration."
+
+
+def _is_outdated(graph: set[Call]) -> bool:
+    """Whether a step has changed a weight since this graph used it."""
+    return any(leaf.stepped_at > call.clock for call in graph for leaf in call.uses)
+
+
+def _cleared_since(backward: Pass, leaves: set[Leaf]) -> bool:
+    return any(leaf.cleared and leaf.cleared.clock > backward.clock for leaf in leaves)
 
 
 class Freed(Check):
@@ -36,12 +47,12 @@ class Freed(Check):
         makers = {call.leaf for call in flow.graph_of([shared]) if call.leaf}
         if first is None:
             return self._carried_over(None, second, shared, old)
-        if first.steps and not first.fed(makers) and self._is_critics(first, shared, makers):
+        if first.steps and not first.fed(makers) and self._is_critics(first, first, shared, makers):
             return self._not_detached(first, first, second, shared, old)
         if self._is_from_earlier_iteration(shared, first, second):
             return self._carried_over(first, second, shared, old)
         for suspect in (second,) if first.steps else (first, second):
-            if self._is_critics(suspect, shared, makers):
+            if self._is_critics(suspect, first, shared, makers):
                 return self._not_detached(suspect, first, second, shared, old)
         return self._reused(first, second, shared, old)
 
@@ -55,42 +66,51 @@ class Freed(Check):
         others = (owner.leaves for owner in self.history.owners if owner.leaves.isdisjoint(makers))
         return critic & set().union(*others)
 
-    def _is_critics(self, backward: Pass, shared: Call, makers: set[Leaf]) -> bool:
+    def _is_critics(self, backward: Pass, first: Pass, shared: Call, makers: set[Leaf]) -> bool:
         """Whether this pass trains a critic to which the shared tensor is a fake."""
         critic = self._critic_in(backward, shared, makers)
-        if not critic:
+        is_trained = any(leaf.has_owner for leaf in makers)
+        owners = (owner for owner in self.history.owners if owner.leaves & critic)
+        if not critic or not (is_trained or all(owner.by_hand for owner in owners)):
             return False
-        # The real batch may have a backward of its own, just before or not yet run.
-        since = max((s.clock for s in self.history.steps if s.clock < backward.clock), default=-1)
-        mates = [p for p in self.history.passes if since < p.clock < backward.clock]
-        mates = [p for p in mates if p.leaves.isdisjoint(makers)]
-        mates += [p for step in backward.steps for p in step.passes]
-        graph = flow.graph_of(root for p in (backward, *mates) for root in p.roots)
-        everything = flow.ancestors(graph)
-        fakes = flow.descendants(everything, [shared]) | flow.made_by(everything, makers)
-        real = flow.sees_real(graph, fakes, critic)
+        mates = self._mates(backward, makers)
+        real = flow.is_critics_loss([backward, *mates], makers, critic)
+        graph = flow.graph_of(backward.roots)
+        scores = flow.gives_scores(flow.layers_after(graph, set(graph), critic))
         if backward.steps:
-            trains_makers = any(leaf.has_owner for leaf in makers)
-            scores = flow.gives_scores(flow.layers_after(graph, fakes, critic))
-            return backward.fed(critic) and (real or (trains_makers and scores))
-        if backward in self.history.passes:
-            return real
-        # No step tells whose loss the failed pass was. Gradients are cleared for the own loss.
-        first = shared.freed_by
-        if first is None or not first.fed(makers):
-            return real and not (first and first.fed(critic))
-        cleared = any(leaf.cleared and leaf.cleared.clock > first.clock for leaf in makers)
-        return real or not cleared
+            return backward.fed(critic) and (real or (is_trained and scores))
+        # No step tells whose loss it is. Feature matching has real data too, but no verdict.
+        is_whole = any(owner.leaves == critic for owner in self.history.owners)
+        if not first.fed(makers):
+            return real and (scores or is_whole) and not first.fed(critic)
+        # Gradients are cleared for a network's own loss.
+        is_waiting = _cleared_since(first, critic) and all(
+            leaf.stepped_at < first.clock for leaf in critic
+        )
+        return real or is_waiting or not _cleared_since(first, makers)
+
+    def _mates(self, backward: Pass, makers: set[Leaf]) -> list[Pass]:
+        """Passes that serve the same step. The real batch may have a backward of its own."""
+        if backward.steps:
+            return [other for step in backward.steps for other in step.passes]
+        steps = (step.clock for step in self.history.steps if step.clock < backward.clock)
+        since = max(steps, default=-1)
+        # If the makers' gradients were thrown away, the pass was not for them.
+        until = self.history.clock if _cleared_since(backward, makers) else backward.clock
+        passes = (other for other in self.history.passes if since < other.clock < until)
+        return [other for other in passes if other.leaves.isdisjoint(makers)]
 
     def _is_from_earlier_iteration(self, shared: Call, first: Pass, second: Pass) -> bool:
         loss = second.roots[0]
-        repeats = (
+        backward_repeats = any(
             shared.clock < other.clock < loss.clock
             for other in self.history.passes
             if other.site.stack == second.site.stack
             and other.roots[0].site.stack == loss.site.stack
         )
-        return any(repeats) or second.site.is_above(first.site)
+        later = self.history.calls_since(first.clock)
+        forward_repeats = any(call.site.stack == shared.site.stack for call in later)
+        return backward_repeats or forward_repeats or second.site.is_above(first.site)
 
     def _not_detached(
         self, critics: Pass, first: Pass, second: Pass, fake: Call, old: set[Call]
@@ -113,7 +133,7 @@ class Freed(Check):
             message = (
                 f"{start}. On {story.here}, {through} enters the critic's loss still attached, so "
                 f"the critic's backward on {freeing} ran on through the generator and freed its "
-                f"graph. The {'next ' * (failing == freeing)}backward on {failing} needs that graph."
+                f"graph. The {'next ' * (failing == freeing)}backward on {failing} needs it."
             )
         else:
             message = (
@@ -124,7 +144,8 @@ class Freed(Check):
         detached = f"{name or 'fake'}.detach()"
         fix = f"Use `{detached}` on {story.here}, and in every other term of the critic's loss."
         both = flow.graph_of(first.roots + second.roots)
-        return story.tell(message, f"{fix} {_RETAIN}", graph=both, freed=old)
+        retain = _MOVES if _is_outdated(old) else _LEAKS
+        return story.tell(message, f"{fix} {retain}", graph=both, freed=old)
 
     def _carried_over(
         self, first: Pass | None, second: Pass, shared: Call, old: set[Call]
@@ -156,7 +177,7 @@ class Freed(Check):
         )
         fix = (
             f"Detach it on {story.here} if it is meant as a constant. If it should be trained, "
-            f"compute it afresh before each backward. {_RETAIN}"
+            f"compute it afresh before each backward. {_MOVES if _is_outdated(old) else _REPEATS}"
         )
         return story.tell(message, fix, graph=graph, freed=old)
 
@@ -177,8 +198,13 @@ class Freed(Check):
             f"{story.cite(freeing, 'frees it')} freed its graph, and the pass on "
             f"{story.cite(second.site.apart_from(first.site), 'needs it again')} needs it again."
         )
-        if stepped:
-            fix = f"Run that forward pass again after the step, or detach its result. {_RETAIN}"
+        if _is_outdated(old):
+            fix = f"Run that forward pass again after the step, or detach its result. {_MOVES}"
+        elif stepped:
+            fix = (
+                "Run that forward pass again, or detach its result. If both losses should train "
+                f"the weights behind it, pass `retain_graph=True` on {story.cite(freeing)}."
+            )
         elif first.accumulates:
             fix = (
                 "Add the two losses and call backward once. No step comes between the passes, so "

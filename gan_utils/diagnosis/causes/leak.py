@@ -119,7 +119,7 @@ class Leak(Check):
             return
         # What the user holds is the end of a graph, which keeps the rest alive.
         older = {line.calls[1]: line for line in suspects}
-        inner = {source for call in older for source in call.inputs}
+        inner = set(flow.graph_of(source for call in older for source in call.inputs))
         for tensor, call in list(self.tracer.calls.items()):
             if call in older and call not in inner:
                 older[call].finding = self._stored(older[call], internals.revive(tensor))
@@ -137,7 +137,7 @@ class Leak(Check):
         if not saved:
             line.note = (
                 f"The result of line {call.site.line.number} is kept in every iteration, with what "
-                "backward leaves of its graph. That is little, but `.item()` or `.detach()` is less."
+                "backward leaves of its graph. That is little, but `.item()` keeps less."
             )
             return None
         held: list[object] = [tensor]

@@ -78,7 +78,7 @@ class NonFinite(Check):
             self._spoiled = backward
 
     def on_step(self, step: Step) -> None:
-        if self._spoiled in step.passes and step.owner.built:
+        if self._spoiled in step.passes and not step.owner.by_hand:
             self._spoiled = None
             if _all_finite(tuple(leaf.gradient for leaf in step.moved)):
                 self.findings.withdraw(_KEY)  # the loop cleans its gradients

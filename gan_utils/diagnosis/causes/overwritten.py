@@ -108,14 +108,18 @@ class Overwritten(Check):
         if tensor.leaf and (tensor.leaf.is_weight or write.step):
             return _stepped(backward, saver, tensor.leaf, write, raised=True)
         story = Story("inplace-overwrite", write.site.blamed, "overwrites it")
-        writer = f"`{write.site.layer.name}`" if write.site.layer else f"`{write.name}`"
+        saving = story.cite(saver.site.line, "saves a tensor")
+        failing = story.cite(backward.site.line, "needs the old values")
         message = (
-            f"{story.cite(saver.site.blamed, 'saves a tensor')} saved a tensor of shape "
-            f"{list(shape)} for backward. The in-place {writer} of {story.here} overwrote it, and "
-            f"the backward on {story.cite(backward.site.line, 'needs the old values')} needs the "
-            "old values."
+            f"On {saving}, {_name(saver)} saved a tensor of shape {list(shape)} for backward. The "
+            f"in-place {_name(write)} of {story.here} overwrote it, and the backward on {failing} "
+            "needs the old values."
         )
         return story.tell(message, graph=graph)
+
+
+def _name(op: Call | Write) -> str:
+    return f"`{op.site.layer.name if op.site.layer else op.name}`"
 
 
 def _stepped(backward: Pass, saver: Call, leaf: Leaf, write: Write, raised: bool) -> Finding:
@@ -135,6 +139,6 @@ def _stepped(backward: Pass, saver: Call, leaf: Leaf, write: Write, raised: bool
     fix = (
         f"If the loss of {failing} is not meant to train that network, detach the result of "
         f"{story.cite(forward)} in it, and drop any `retain_graph=True`. Otherwise run that "
-        "forward pass again after the change, or move the change below the backward."
+        "forward pass after the change."
     )
     return story.tell(message, fix, graph=flow.graph_of(backward.roots))

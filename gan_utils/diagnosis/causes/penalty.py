@@ -18,7 +18,7 @@ from gan_utils.diagnosis.causes.slopes import (
     scores_behind,
 )
 from gan_utils.diagnosis.findings import Finding, Story
-from gan_utils.diagnosis.history import Call, Leaf, Pass, Step
+from gan_utils.diagnosis.history import Call, Failure, Leaf, Pass, Step
 from gan_utils.diagnosis.sites import Line
 
 _STEPS_TO_WAIT = 2  # a penalty's backward may come after one step, and serve the next
@@ -70,8 +70,13 @@ class Penalty(Check):
                 self._effective.add(line)
                 self.findings.withdraw(("unused", line))
                 self._open.remove(slope)
-            elif not slope.critic.isdisjoint(step.owner.leaves):
+            elif not slope.critic.isdisjoint(step.owner.leaves) or _is_of_a_copy(slope, step):
                 self._missed(slope, step)
+
+    def on_failure(self, failure: Failure) -> None:
+        for slope in self._open:
+            if failure.backward and slope.backward is failure.backward:  # it was meant to be used
+                self.findings.withdraw(("unused", slope.taken.site.line))
 
     def finish(self, error: BaseException | None) -> None:
         self._collect()
@@ -108,7 +113,7 @@ class Penalty(Check):
 
     def _look_for_constant(self, slope: Slope, backward: Pass, order: list[Call]) -> None:
         """The penalty is a summand of the loss, and has no graph."""
-        after = flow.descendants(order, [slope.gradient], lambda call, _: not _is_layer(call))
+        after = flow.descendants(order, [slope.gradient], lambda call, _: not flow.is_layer(call))
         weights = {call.leaf for call in order if call.leaf and call.leaf.is_weight} | slope.critic
         terms = flow.constant_terms(backward.roots, flow.made_by(order, weights, attached=True))
         if after.isdisjoint(terms):
@@ -127,22 +132,26 @@ class Penalty(Check):
             taken = story.cite(slope.taken.site.line, "takes the slope")
             cause = f"the slope of {taken} has a graph, but {story.here} {way}"
             fix = "Add the penalty to the loss as an attached tensor. Detach only what you log."
+        loss = story.cite(backward.site.line, "its backward")
         message = (
-            f"The penalty is a constant in the loss of {story.cite(backward.site.line, 'its backward')}"
-            f": {cause}. It changes the printed loss, and the critic trains as if it were absent."
+            f"The penalty is a constant in the loss of {loss}: {cause}. It changes the printed "
+            "loss, and the critic trains as if it were absent."
         )
         self.findings.withdraw(("unused", slope.taken.site.line))
         self.findings.add(
             ("constant", slope.taken.site.line), story.tell(message, fix, graph=order)
         )
 
-    def _read(self, slope: Slope, order: list[Call]) -> tuple[int, list[Reading]]:
+    def _read(self, slope: Slope, scores: Scores, order: list[Call]) -> tuple[int, list[Reading]]:
         """The batch size, and the uses of the slope, in the layout that suits them best."""
-        scores = scores_behind(slope.taken)
         later = [call for call in order if call.clock > slope.gradient.clock]
-        layouts = sample_layouts(slope.gradient.shape, scores.call if scores else slope.gradient)
+        layouts = sample_layouts(slope.gradient.shape, scores.call)
         found = [(n, list(readings(slope.gradient, samples, later))) for n, samples in layouts]
-        right = (f for f in found if all(_is_per_sample(r, f[0]) for r in f[1] if r.has_target))
+        right = (
+            f
+            for f in found
+            if all(_is_per_sample(r, f[0]) for r in f[1] if r.is_norm or r.has_target)
+        )
         return next(right, found[0] if found else (0, []))
 
     def _judge(self, slope: Slope, order: list[Call]) -> None:
@@ -150,10 +159,10 @@ class Penalty(Check):
         if slope.is_judged or scores is None:
             return
         slope.is_judged = True
-        batch, uses = self._read(slope, order)
+        batch, uses = self._read(slope, scores, order)
         uses = [reading for reading in uses if reading.reduction]
         after = flow.descendants(order, [slope.gradient])
-        if any(_is_layer(call) for call in after):  # it moves a sample, and is no penalty
+        if any(flow.is_layer(call) for call in after):  # it moves a sample, and is no penalty
             uses = [reading for reading in uses if reading.has_target]
         slope.is_penalty = any(r.has_target or r.power != 1 for r in uses)
         if not uses or not (slope.is_penalty or slope.backward):
@@ -162,7 +171,9 @@ class Penalty(Check):
         graph = flow.ancestors([reading.call], lambda call, _: call is not slope.point)
         line = slope.taken.site.line
         shrunk = _is_batch_mean(scores, reading, batch)
-        wrong_norm = reading.has_target and not _is_per_sample(reading, batch)
+        # A sum of squares is the same in any order, but for a factor.
+        is_bound = reading.has_target or (reading.is_norm and reading.power > 2)
+        wrong_norm = is_bound and not _is_per_sample(reading, batch)
         enforced = (reading.target or 1.0) * (batch if shrunk else 1)
         enforced *= math.sqrt(reading.norms / batch) if wrong_norm else 1
         if shrunk:
@@ -175,8 +186,16 @@ class Penalty(Check):
             self.findings.add(("coupled", line), _coupled(slope, norm, graph))
 
 
-def _is_layer(call: Call) -> bool:
-    return any(leaf.is_weight for leaf in call.uses)
+def _is_of_a_copy(slope: Slope, step: Step) -> bool:
+    """Whether the penalty is in this step's loss, but was taken on a copy of its network."""
+
+    def shapes(leaves: set[Leaf]) -> list[tuple[int, ...]]:
+        return sorted(tuple(tensor.shape) for leaf in leaves if (tensor := leaf.tensor) is not None)
+
+    is_orphan = not any(leaf.has_owner for leaf in slope.critic)
+    return (
+        is_orphan and slope.backward in step.passes and shapes(slope.critic) == shapes(step.moved)
+    )
 
 
 def _is_per_sample(reading: Reading, batch: int) -> bool:
@@ -193,7 +212,8 @@ def _is_batch_mean(scores: Scores, reading: Reading, batch: int) -> bool:
 
     if reading.has_target:  # a target of 1/batch makes up for the mean
         is_right = counts(reading.scale / (reading.target or 1), 1) or counts(reading.scale, 1)
-        return batch > 1 and counts(reading.scale, 1 / batch) and not is_right
+        is_small = scores.is_batch_mean and scores.weight * reading.scale * patches < 1 / batch
+        return batch > 1 and (counts(reading.scale, 1 / batch) or is_small) and not is_right
     # Without a target, a later factor is the penalty's weight, unless it is large enough to undo.
     return batch > 1 and counts(1, 1 / batch) and not counts(1, 1) and reading.peak < 0.7 * batch
 
@@ -203,15 +223,15 @@ def _scaled(
 ) -> Finding:
     line = scores.shrunk_by.site.line if scores.shrunk_by else slope.taken.site.line
     story = Story("penalty-scaled", line, "averages over the batch")
+    taken = story.cite(slope.taken.site.line, "takes the slope")
     message = (
-        f"{story.here} averages the scores of {batch} samples, so each gradient that "
-        f"{story.cite(slope.taken.site.line, 'takes the slope')} returns is 1/{batch} of that "
-        "sample's slope. "
+        f"{story.here} averages the scores of {batch} samples, so each gradient "
+        f"{'there' if taken == story.here else f'of {taken}'} is 1/{batch} of that sample's own. "
     )
     if reading.has_target:
-        message += f"This penalty enforces a slope of ≈{enforced:.1f}, not {reading.target or 1:g}."
+        message += f"This penalty enforces a slope of ≈{enforced:.5g}, not {reading.target or 1:g}."
     else:
-        message += f"This penalty is ≈{batch**reading.power:.1f} times weaker than its weight says."
+        message += f"This penalty is ≈{batch**reading.power:.5g} times weaker than its weight says."
     return story.tell(message, graph=graph)
 
 
@@ -224,20 +244,24 @@ def _wrong_norm(
     how = "mixes different samples" if reading.mixes_samples else "covers only part of a sample"
     message = (
         f"The gradient of {taken} has shape {list(slope.gradient.shape)} and holds {batch} "
-        f"samples, but {story.here} makes {norms} of it, and a norm {how}. For an evenly spread "
-        f"gradient, this penalty enforces a slope of ≈{enforced:.2f}, not {reading.target or 1:g}."
+        f"samples, but {story.here} makes {norms} of it, and a norm {how}."
     )
+    if reading.has_target:
+        message += (
+            f" For an evenly spread gradient, this penalty enforces a slope of ≈{enforced:.5g}, "
+            f"not {reading.target or 1:g}."
+        )
     return story.tell(message, graph=graph)
 
 
 def _coupled(slope: Slope, norm: Call, graph: list[Call]) -> Finding:
     built = norm.site.blamed
     story = Story("batch-coupled-critic", built, "mixes the samples")
+    taken = story.cite(slope.taken.site.line, "takes the slope")
     message = (
-        f"The normalisation of {story.here} uses the statistics of the batch, so each score depends "
-        f"on all {norm.shape[0]} samples. The gradient that "
-        f"{story.cite(slope.taken.site.line, 'takes the slope')} takes is then not each sample's "
-        "own slope, and the penalty limits the wrong thing."
+        f"The normalisation of {story.here} uses the batch's statistics, so each score depends on "
+        f"all {norm.shape[0]} samples. The gradient of {taken} is then not each sample's own, and "
+        "the penalty limits the wrong thing."
     )
     return story.tell(message, graph=graph)
 
@@ -245,13 +269,13 @@ def _coupled(slope: Slope, norm: Call, graph: list[Call]) -> Finding:
 def _unused(slope: Slope, step: Step) -> Finding:
     story = Story("penalty-no-graph", slope.taken.site.line, "takes the slope")
     stepping = story.cite(step.site.line, "steps without the penalty")
-    if not slope.trained:
+    if slope.critic.isdisjoint(step.owner.leaves):
+        cause = f"it is the slope of a copy of the critic, which {stepping} does not train"
+    elif not slope.trained:
         cause = f"the critic was frozen when it was taken, so it sends nothing to {stepping}"
     elif slope.backward is not None:
-        cause = (
-            f"its gradient, from the backward on {story.cite(slope.backward.site.line, 'its backward')}"
-            f", is not there at the critic's step on {stepping}"
-        )
+        own = story.cite(slope.backward.site.line, "its backward")
+        cause = f"its gradient, from the backward on {own}, is gone before the step on {stepping}"
     elif step.passes:
         leaving = story.cite(step.passes[-1].site.line, "leaves the penalty out")
         cause = f"the loss of {leaving} does not send a gradient through it before {stepping}"

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from gan_utils.diagnosis import operations as ops
 from gan_utils.diagnosis.history import Call, Pass
 
 _DISTANCES = ("mse_loss", "l1_loss", "smooth_l1_loss")
-_SQUASHES = ("sigmoid", "tanh")
+_SELECTIONS = ("sigmoid", "tanh", "gather", "mul", "getitem")  # a critic may end so, outside it
 _EPSILON = 1e-3  # a smaller constant is a guard against zero, not a target
 
 
@@ -24,6 +23,7 @@ class Scores:
     call: Call
     weight: float
     shrunk_by: Call | None  # the mean or the division, if there was one
+    is_batch_mean: bool
 
 
 def scores_behind(slope: Pass) -> Scores | None:
@@ -31,16 +31,16 @@ def scores_behind(slope: Pass) -> Scores | None:
     if slope.seed is None:
         return None
     call, weight, shrunk_by = slope.roots[0], slope.seed, None
-    while call.inputs and not call.uses:
+    while call.inputs and not flow.is_layer(call):
         source = next((s for s in call.inputs if s.attached), call.inputs[0])
         if call.name == "mean":
             count = math.prod(source.shape) / max(1, math.prod(call.shape))
             weight /= count
-            if source.shape[:1] != call.shape[:1] or shrunk_by is None:
+            if source.shape[:1] != call.shape[:1]:
                 shrunk_by = call
         elif call.name in ("mul", "div"):
             factor = _factor(call, source)
-            if factor is None and sum(operand.attached for operand in call.inputs) < 2:
+            if factor is None and any(map(_is_noise, call.inputs)):
                 return None  # a random probe, as in a path-length penalty
             if factor is None or (call.site.in_network and call.shape):
                 break  # part of the critic itself
@@ -51,11 +51,21 @@ def scores_behind(slope: Pass) -> Scores | None:
         elif call.name not in _PASSING:
             break
         call = source
-    from_network = call.uses or call.site.in_network or call.name in _SQUASHES
-    return Scores(call, abs(weight), shrunk_by) if from_network and weight else None
+    last_calls = (call, *call.inputs) if call.name in _SELECTIONS else (call,)
+    from_network = any(flow.is_layer(last) or last.site.in_network for last in last_calls)
+    if not (from_network and weight and call.shape):
+        return None
+    averaged = shrunk_by.inputs[0].shape if shrunk_by and shrunk_by.name == "mean" else ()
+    return Scores(call, abs(weight), shrunk_by, averaged[:1] == call.shape[:1])
 
 
+_RESCALED = ops.SCALINGS | ops.SUMS | ops.COPIES | ops.RESHAPES | {"normalize"}
 _PASSING = ops.RESHAPES | ops.COPIES | ops.SUMS | {"sum", "neg", "stack", "getitem"}
+
+
+def _is_noise(call: Call) -> bool:
+    made = flow.ancestors([call], lambda later, _: not later.attached and later.name in _RESCALED)
+    return not call.attached and any(c.name in ops.RANDOM or c.name == "unseen" for c in made)
 
 
 def _factor(call: Call, source: Call) -> float | None:
@@ -114,6 +124,9 @@ def _advance(now: Reading, call: Call) -> Reading | None:
         return _reorder(now, call)
     if name in ops.NORMS or name in ("sum", "mean", "amax"):
         return _reduce(now, call)
+    if name == "cat" and len(call.shape) == 2 and call.shape[0] == source.shape[0]:
+        first, last = now.first.amin(1, keepdim=True), now.last.amax(1, keepdim=True)
+        return replace(now, first=first.expand(call.shape), last=last.expand(call.shape))
     if call.shape != source.shape and name not in _DISTANCES:
         return None
     if name in ("mul", "div"):
@@ -140,6 +153,8 @@ def _advance(now: Reading, call: Call) -> Reading | None:
         if name == "add" and (number is None or number > 0):
             return None
         target = None if number is None else abs(number) ** (1 / now.power)
+        if now.reduction is None and source.name == "abs":  # a norm of each single entry
+            now = _as_norm(now, source)
         return replace(now, target=target, has_target=True)
     return now if name in ops.COPIES or name in ("abs", "neg", "clamp", "clamp_min") else None
 
@@ -216,7 +231,7 @@ def _axes(reduction: Call) -> Any:
 
 def sample_layouts(shape: tuple[int, ...], scores: Call) -> list[tuple[int, torch.Tensor]]:
     """The ways to divide an input into samples that its scores allow, the likeliest first."""
-    size, rows = math.prod(shape), scores.shape[0] if scores.shape else 1
+    size, rows = math.prod(shape), scores.shape[0]
     if not shape or not size or not rows:
         return []
 

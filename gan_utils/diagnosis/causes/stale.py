@@ -26,10 +26,9 @@ class Stale(Check):
         mine, theirs = makers_step.passes, critics_step.passes
         shared = [backward for backward in mine if backward in theirs]
         judged = [backward for backward in shared if _judges(backward, maker, critic)]
-        order = flow.ancestors(root for backward in theirs for root in backward.roots)
         real = flow.is_critics_loss(theirs, maker, critic)
-        scores = flow.gives_scores(flow.layers_after(order, flow.made_by(order, maker), critic))
-        if not judged or not (real or scores):
+        scores, compares = _scoring([p for p in theirs if p not in mine] or theirs, maker, critic)
+        if not judged or not (real or (scores and compares)):
             return
         if any(_judges(p, maker, critic) for p in theirs if p not in mine):
             self._tell_opposing(critics_step, judged[0], makers_step, "critic", "generator")
@@ -73,6 +72,15 @@ class Stale(Check):
         )
         finding = story.tell(message, graph=flow.graph_of(backward.roots))
         self.findings.add(("stale", step.owner), finding)
+
+
+def _scoring(passes: list[Pass], maker: set[Leaf], critic: set[Leaf]) -> tuple[bool, bool]:
+    """Whether the critic gives scores, and whether to two batches, as a domain critic does."""
+    order = flow.ancestors(root for backward in passes for root in backward.roots)
+    layers = flow.layers_after(order, flow.made_by(order, maker), critic)
+    runs = [call for call in layers if call.uses == layers[-1].uses]
+    is_joined = any(call.name == "cat" for call in flow.ancestors(layers[:1])[-3:])
+    return flow.gives_scores(layers), len(runs) > 1 or is_joined
 
 
 def _judges(backward: Pass, maker: set[Leaf], critic: set[Leaf]) -> bool:

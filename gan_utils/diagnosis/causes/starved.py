@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from gan_utils.diagnosis import flow
 from gan_utils.diagnosis import operations as ops
 from gan_utils.diagnosis.causes.check import Check
-from gan_utils.diagnosis.causes.cuts import describe_cut, freezing_line
+from gan_utils.diagnosis.causes.cuts import describe_cut, freezing_line, mend_cut
 from gan_utils.diagnosis.findings import Finding, Story, network_name
 from gan_utils.diagnosis.history import Leaf, Owner, Pass, Step, holds_something
 
@@ -117,7 +117,7 @@ def _why_starved(step: Step, backward: Pass) -> Finding | None:
         line, way = describe_cut(cut, backward.site)
         story = Story("no-gradient", line, "cuts the graph")
         cause = f"on the way from the network's output to the loss, {story.here} {way}"
-        fix = "Keep that output attached in the network's own loss. Detach it only for another's."
+        fix = mend_cut(story, cut, order, backward.site)
     elif backward.steps:
         return None
     else:

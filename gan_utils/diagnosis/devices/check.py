@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gan_utils.diagnosis.devices._private import is_compiled
 from gan_utils.diagnosis.devices.calls import Call, Value, copy_of, found_in, layers_of, record
 from gan_utils.diagnosis.devices.comparison import measure_gaps
 from gan_utils.diagnosis.devices.prediction import predict_gaps
 from gan_utils.diagnosis.devices.report import STAGES, DeviceReport, Gap, Layer
+from gan_utils.diagnosis.internals import is_compiled
 
 _COMPILED = Gap(STAGES[2], "missing derivative", "torch.compile does not support double backward.")
 
@@ -72,9 +72,8 @@ def _resolve(device: str | torch.device, predict: bool) -> tuple[torch.device, b
             raise ValueError('There is nothing to predict for "cpu". Leave out predict=True.')
         return target, False
     backend = torch.get_device_module(target.type)
-    return target, predict or not backend.is_available() or (
-        target.index or 0
-    ) >= backend.device_count()
+    is_here = backend.is_available() and (target.index or 0) < backend.device_count()
+    return target, predict or not is_here
 
 
 @contextmanager
@@ -117,6 +116,11 @@ def _record_a_copy(critic: nn.Module, arguments: tuple[Any, ...]) -> Call:
         raise ValueError(
             "The critic's result holds no tensor with a graph, so it cannot be trained on any "
             "device. Look for detach(), item() or no_grad() in its forward."
+        )
+    if not any(value.under_penalty for value in found_in(root.result, Value)):
+        raise ValueError(
+            "Autograd finds no path from the critic's input to its result, so there is no slope "
+            "to penalise on any device. Look for detach(), .data or no_grad() in its forward."
         )
     return root
 

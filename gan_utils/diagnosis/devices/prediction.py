@@ -15,12 +15,11 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from gan_utils.diagnosis.devices._private import run_composite
 from gan_utils.diagnosis.devices.calls import Call, Value, found_in
 from gan_utils.diagnosis.devices.report import STAGES, Gap
 from gan_utils.diagnosis.devices.tables import installed_tables
 from gan_utils.diagnosis.devices.trial import Outcome, run_trial
-from gan_utils.diagnosis.internals import TorchDispatchMode, scoped_aten_library
+from gan_utils.diagnosis.internals import TorchDispatchMode, run_composite, scoped_aten_library
 
 _ATTENTION = "scaled_dot_product_attention"
 _RECURRENT = ["lstm", "gru", "rnn_tanh", "rnn_relu"]

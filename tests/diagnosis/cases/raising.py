@@ -75,6 +75,7 @@ def both_backwards_before_both_steps(bug):
 
 
 def raw_weights_trained_by_hand(bug):
+    _unrelated = gan()  # a notebook is full of old optimizers
     g, d = torch.randn(3, WIDTH, requires_grad=True), torch.randn(WIDTH, 1, requires_grad=True)
     for _ in LOOPS:
         fake = (z() @ g).tanh()
@@ -114,9 +115,7 @@ def domain_critic_on_attached_features(bug):
     for _ in LOOPS:
         source, target = encoder(z()), encoder(z())
         update(e_opt, head(source).square().mean() + as_real(D(target)))
-        features = (
-            torch.cat([source, target]) if bug else z() @ torch.ones(3, 5)
-        )  # <- fake-not-detached
+        features = torch.cat([source, target]) if bug else real()  # <- fake-not-detached
         update(d_opt, as_fake(D(features)))
 
 
@@ -141,9 +140,8 @@ def two_generator_terms_backpropagated_apart(bug):
         fake = G(z())
         train_critic(D, d_opt, fake)
         g_opt.zero_grad()
-        F.l1_loss(features(fake), features(real())).backward(
-            retain_graph=not bug
-        )  # <- graph-reused
+        matching = F.l1_loss(features(fake), features(real()))
+        matching.backward(retain_graph=not bug)  # <- graph-reused
         as_real(D(fake)).backward()
         g_opt.step()
 
@@ -528,3 +526,57 @@ def checkpointed_critic(bug):
         return checkpoint(D, x, use_reentrant=bug)  # <- no-second-derivative
 
     update(d_opt, penalty(critic, real()))
+
+
+def fake_term_first_with_the_steps_last(bug):
+    G, D, g_opt, d_opt = gan()
+    fake = G(z())
+    as_fake(D(fake if bug else fake.detach())).backward()  # <- fake-not-detached
+    as_real(D(real())).backward()
+    g_opt.zero_grad()
+    as_real(D(fake)).backward(inputs=list(G.parameters()))
+    d_opt.step()
+    g_opt.step()
+
+
+def both_networks_cleared_before_each_loss(bug):
+    G, D, g_opt, d_opt = gan()
+    fake = G(z())
+    update(g_opt, as_real(D(fake)))
+    g_opt.zero_grad()
+    d_opt.zero_grad()
+    as_fake(D(fake if bug else fake.detach())).backward()  # <- fake-not-detached
+    d_opt.step()
+
+
+def feature_matching_in_a_backward_of_its_own(bug):
+    G, D, g_opt, _ = gan()
+    fake = G(z())
+    fake.abs().mean().backward(retain_graph=not bug)  # <- graph-reused
+    F.l1_loss(D[0](fake), D[0](real())).backward()
+    g_opt.step()
+
+
+def smoothness_against_the_last_fake(bug):
+    G, D, g_opt, _ = gan()
+    last = None
+    for _ in LOOPS:
+        fake = G(z())  # <- graph-carried-over
+        loss = as_real(D(fake))
+        update(g_opt, loss if last is None else loss + F.mse_loss(fake, last))
+        last = fake if bug else fake.detach()
+
+
+def dataset_of_attached_features(bug):
+    G, D, _, d_opt = gan()
+    features = mlp(3, WIDTH).requires_grad_(bug)(torch.randn(24, 3))  # <- graph-carried-over
+    for (batch,) in torch.utils.data.DataLoader(torch.utils.data.TensorDataset(features), BATCH):
+        update(d_opt, as_real(D(batch)) + as_fake(D(G(z()).detach())))
+
+
+def penalty_backpropagated_after_the_step(bug):
+    _, D, _, d_opt = gan()
+    gp = penalty(D, real()) if bug else None
+    as_real(D(real())).backward()
+    d_opt.step()  # <- step-before-backward
+    update(d_opt, gp if bug else penalty(D, real()))

@@ -1,7 +1,9 @@
 """Faults that raise nothing. Each is sound when `bug` is false. `# <- kind` marks the line."""
 
+import copy
 from collections import defaultdict
 
+import numpy as np
 import torch
 from torch import nn
 from torch.autograd import Variable, grad
@@ -268,9 +270,8 @@ def two_backwards_through_one_score(bug):
         d_opt.zero_grad()
         scores = D(G(z()))
         d_loss = as_fake(scores) + as_real(D(real()))
-        d_loss.backward(
-            retain_graph=True, inputs=None if bug else list(D.parameters())
-        )  # <- stale-gradients
+        only = None if bug else list(D.parameters())
+        d_loss.backward(retain_graph=True, inputs=only)  # <- stale-gradients
         as_real(scores).backward(inputs=None if bug else list(G.parameters()))
         d_opt.step()
         g_opt.step()
@@ -417,10 +418,8 @@ def adversarial_term_added_as_a_number(bug):
         fake = G(z())
         train_critic(D, d_opt, fake)
         adversarial = as_real(D(fake))
-        loss = fake.abs().mean() + 0.1 * (
-            adversarial.item() if bug else adversarial
-        )  # <- no-gradient
-        update(g_opt, loss)
+        adversarial = adversarial.item() if bug else adversarial  # <- no-gradient
+        update(g_opt, fake.abs().mean() + 0.1 * adversarial)
 
 
 def one_of_two_critics_under_no_grad(bug):
@@ -644,3 +643,46 @@ def product_that_overflows_half_precision(bug):
     features = (G(z()) * 2000).to(torch.float16 if bug else torch.float32)
     gram = features @ features.t()  # <- nan-gradient
     update(g_opt, gram.float().mean())
+
+
+def norm_taken_in_numpy(bug):
+    _, D, _, d_opt = gan()
+    g = slope(D, real())
+    sizes = g.norm(dim=1)
+    if bug:
+        sizes = torch.from_numpy(np.linalg.norm(g.detach().numpy(), axis=1))  # <- penalty-no-graph
+    terms = torch.stack([as_real(D(real())), (sizes - 1).square().mean()])
+    update(d_opt, terms @ torch.tensor([1.0, 10.0]))
+
+
+def penalty_on_a_copy_of_the_critic(bug):
+    _, D, _, d_opt = gan()
+    x, critic = real().requires_grad_(), copy.deepcopy(D) if bug else D
+    (g,) = grad(critic(x).sum(), x, create_graph=True)  # <- penalty-no-graph
+    update(d_opt, as_real(D(real())) + (g.norm(dim=1) - 1).square().mean())
+
+
+def absolute_value_in_place_of_a_norm(bug):
+    _, D, _, d_opt = gan()
+    sizes = slope(D, real()).abs()  # <- penalty-wrong-norm
+    update(d_opt, ((sizes if bug else sizes.sum(1)) - 1).square().mean())
+
+
+def sixth_power_of_joined_gradients(bug):
+    _, D, _, d_opt = gan()
+    x, y = real().requires_grad_(), real().requires_grad_()
+    joined = torch.cat(grad(D(x * y).sum(), (x, y), create_graph=True), 1)
+    update(d_opt, joined.norm(dim=None if bug else 1).pow(6).mean())  # <- penalty-wrong-norm
+
+
+def means_of_two_critics_averaged(bug):
+    critics, x = (mlp(WIDTH, 1), mlp(WIDTH, 1)), real().requires_grad_()
+    totals = [D(x).mean() if bug else D(x).sum() for D in critics]  # <- penalty-scaled
+    (g,) = grad(torch.stack(totals).mean(), x, create_graph=True)
+    update(adam(*critics), (g.norm(dim=1) - 1).square().mean())
+
+
+def batch_norm_in_a_critic_with_a_score_for_each_class(bug):
+    D = mlp(WIDTH, 3, nn.BatchNorm1d(8) if bug else nn.Tanh())  # <- batch-coupled-critic
+    labels = F.one_hot(torch.randint(3, (BATCH,)), 3)
+    update(adam(D), penalty(lambda x: (D(x) * labels).sum(1), real()))

@@ -495,3 +495,46 @@ def sparse_gradients():
     optimizer = torch.optim.SparseAdam(table.parameters())
     for _ in LOOPS:
         update(optimizer, table(torch.randint(9, (4,))).square().sum())
+
+
+def classifier_also_trained_on_detached_features():
+    body, head = mlp(3, WIDTH), mlp(WIDTH, 2)
+    optimizers, labels = (adam(body), adam(head)), torch.randint(2, (BATCH,))
+    for _ in LOOPS:
+        for optimizer in optimizers:
+            optimizer.zero_grad()
+        F.cross_entropy(head(body(z())), labels).backward()
+        F.cross_entropy(head(body(z()).detach()), labels).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+
+
+def unusual_tensors():
+    lazy = nn.Sequential(nn.LazyLinear(2), nn.LazyBatchNorm1d())
+    update(adam(lazy), lazy(z()).square().mean())
+    pieces = [torch.ones(2, 3), torch.ones(3, 3)]
+    nested = torch.nested.nested_tensor(pieces, layout=torch.jagged, requires_grad=True)
+    (nested / 2).values().sum().backward()
+    (torch.randn(2, dtype=torch.cfloat, requires_grad=True) / 2).abs().sum().backward()
+    torch.empty(3, device="meta", requires_grad=True).sqrt().sum().backward()
+    torch.sparse.mm(torch.eye(3).to_sparse().requires_grad_() / 2, z().t()).sum().backward()
+    torch.ones(0, requires_grad=True).sum().backward()
+
+
+def other_ways_to_differentiate():
+    x = torch.ones(2, dtype=torch.float64, requires_grad=True)
+    torch.func.hessian(lambda v: (v**3).sum())(x)
+    torch.autograd.functional.hessian(torch.sum, x)
+    torch.autograd.gradgradcheck(torch.sin, x)
+    grad(x * 2, x, torch.eye(2), is_grads_batched=True)
+    grad((x * 2).sum(), torch.autograd.graph.get_gradient_edge(x))
+    x.backward(torch.ones(2))
+
+
+def path_length_through_a_generator_with_batch_norm():
+    G = mlp(3, WIDTH, nn.BatchNorm1d(8))
+    optimizer, usual = adam(G), 0.5
+    for _ in LOOPS:
+        noise = z().requires_grad_()
+        (g,) = grad((G(noise) * (torch.randn(BATCH, WIDTH) / 2)).mean(), noise, create_graph=True)
+        update(optimizer, (g.norm(dim=1) - usual).square().mean())
