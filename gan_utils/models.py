@@ -62,9 +62,7 @@ class Critic(nn.Module):
         )
         for layer in self.layers:
             if isinstance(layer, nn.Conv2d | nn.Linear):
-                nn.init.kaiming_uniform_(
-                    layer.weight
-                )  # the default shrinks the slope in each layer
+                nn.init.kaiming_uniform_(layer.weight)  # the default shrinks the slope
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(images + 1).squeeze(1)  # black becomes 0, so only ink moves a weight

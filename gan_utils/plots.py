@@ -30,13 +30,19 @@ def tile(images: Tensor, columns: int | None = None) -> Tensor:
 
 def digit_grid(images: Tensor, *, columns: int | None = None, title: str | None = None) -> Figure:
     """Draw images (N, 1, H, W) in [-1, 1] as one grid, square unless `columns` is given."""
-    sheet = tile(images, columns)
-    height, width = (0.5 * pixels / images.shape[2] for pixels in sheet.shape)  # in inches
-    figure = Figure(figsize=(width, height + 0.3 * bool(title)), layout="constrained")
-    axes = figure.subplots()
-    axes.imshow(sheet.numpy(), cmap="gray", vmin=-1, vmax=1)
-    axes.set_axis_off()
-    axes.set_title(title or "")
+    return digit_grids({title or "": images}, columns=columns)
+
+
+def digit_grids(by_title: Mapping[str, Tensor], *, columns: int | None = None) -> Figure:
+    """Draw several grids of one size side by side."""
+    first = next(iter(by_title.values()))
+    height, width = (0.5 * pixels / first.shape[2] for pixels in tile(first, columns).shape)
+    inches = (width * len(by_title), height + 0.3 * any(by_title))
+    figure = Figure(figsize=inches, layout="constrained")
+    for position, (title, images) in enumerate(by_title.items(), 1):
+        axes = figure.add_subplot(1, len(by_title), position, title=title)
+        axes.imshow(tile(images, columns).numpy(), cmap="gray", vmin=-1, vmax=1)
+        axes.set_axis_off()
     return figure
 
 

@@ -8,7 +8,7 @@ from gan_utils.course.errors import expect_error, short_error  # noqa: E402
 from gan_utils.course.exercises import check, show_progress  # noqa: E402
 from gan_utils.course.measures import difference, gradient_of, saved_bytes, weights_of  # noqa: E402
 from gan_utils.course.views import about, draw_graph, listing, picture, table  # noqa: E402
-from gan_utils.course.widgets import Statements, explore  # noqa: E402
+from gan_utils.course.widgets import Statements, explore, live  # noqa: E402
 
 __all__ = [
     "Statements",
@@ -20,6 +20,7 @@ __all__ = [
     "explore",
     "gradient_of",
     "listing",
+    "live",
     "picture",
     "saved_bytes",
     "short_error",

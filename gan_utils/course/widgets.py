@@ -1,7 +1,8 @@
 """Controls that redraw a picture or a table."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from html import escape
 from itertools import groupby
 from typing import Any
@@ -111,3 +112,18 @@ def explore(draw: Draw, **choices: Any) -> None:
     still = next((view for view in explorer.views if view.png), explorer.views[0])
     data, metadata = still._repr_mimebundle_()
     display(explorer._repr_mimebundle_() | data, metadata=metadata, raw=True)
+
+
+@contextmanager
+def live() -> Iterator[Callable[..., None]]:
+    """Gives a function that shows views, each call in place of the last, until the block ends."""
+    canvas = ipywidgets.HTML()
+
+    def show(*views: View) -> None:
+        canvas.value = "".join(f"<div>{view.as_html()}</div>" for view in views)
+
+    display(canvas._repr_mimebundle_() | {"text/plain": "(Updated live in JupyterLab.)"}, raw=True)
+    try:
+        yield show
+    finally:
+        canvas.value = ""

@@ -1,10 +1,13 @@
 """Every check passes the notebook's own solution, and refuses its starter and the wrong fixes."""
 
+import re
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 
 import pytest
 
+from gan_utils import diagnose
 from gan_utils.course.exercises import exercises_of, grade
 from gan_utils.workshop.editions import exercises_in
 from tests.lessons.notebooks import LESSONS, read, tagged
@@ -66,3 +69,18 @@ def test_every_exercise_has_attempts(kind):
 @pytest.mark.parametrize("lesson", LESSONS)
 def test_checks_and_exercises_pair_up(lesson):
     assert list(exercises_of(lesson)) == [number for number in EXERCISES if number[:2] == lesson]
+
+
+@pytest.mark.parametrize("number", [number for number in EXERCISES if number.startswith("13.")])
+def test_the_diagnoser_helps_with_each_exam_loop_and_accepts_its_solution(number):
+    def findings_in(source):
+        code = [cell.source for cell in read("13").cells if cell.cell_type == "code"]
+        names = {}
+        exec("\n".join([re.sub(r"(?m)^%.*", "", code[0]), code[1], source]), names)
+        with suppress(RuntimeError), diagnose(show=False) as report:
+            names["try_out"](names["step"])
+        assert report.passes and not report.internal_error
+        return report.findings
+
+    assert findings_in(EXERCISES[number].starter)
+    assert not findings_in(EXERCISES[number].solution)

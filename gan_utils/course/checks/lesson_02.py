@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,7 +31,7 @@ def reused_scores(step: Callable[..., Any]) -> str:
         "The error is gone, but `real_scores` still come from the critic before its step, and "
         "the fake's scores from after it."
     )
-    kit.require_same_training(step, reference, {outdated: lambda *args: reference(*args, True)})
+    kit.require_same_training(step, reference, {outdated: partial(reference, old_scores=True)})
     return "Both networks match the reference for three iterations."
 
 

@@ -31,7 +31,8 @@ class _RefusingFloat64(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         is_double = isinstance(result, Tensor) and result.dtype == torch.float64
-        if is_double and (result.requires_grad or func is Tensor.to):
+        is_placed = func is Tensor.to or "device" in (kwargs or {})
+        if is_double and (result.requires_grad or is_placed):
             raise Miss("A float64 tensor would reach the GPU, and MPS has no such type.")
         return result
 

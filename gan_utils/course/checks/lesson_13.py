@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -34,10 +35,8 @@ def quiet_wgan(step: Callable[..., Any]) -> str:
         descend(gan.generator, -critic(fake).mean())
 
     faults: dict[str, kit.Reference] = {
-        "The critic moves just as it would with no penalty.": lambda *args: reference(*args, 0),
-        "The penalty acts now, but on slopes that are too small.": lambda *args: reference(
-            *args, 10, kit.BATCH
-        ),
+        "The critic moves just as it would with no penalty.": partial(reference, weight=0),
+        "The penalty acts now, but its slopes are too small.": partial(reference, shrink=kit.BATCH),
     }
     kit.require_same_training(step, reference, faults, may_retain=True)  # the penalty retains
     return _PASSED
@@ -51,5 +50,5 @@ def blurry(step: Callable[..., Any]) -> str:
         descend(gan.generator, adversarial * bce(critic(fake), 1) + (fake - real).abs().mean())
 
     one_term = "No error now, but the generator learns from only one of its two terms."
-    kit.require_same_training(step, reference, {one_term: lambda *args: reference(*args, 0)})
+    kit.require_same_training(step, reference, {one_term: partial(reference, adversarial=0)})
     return _PASSED

@@ -60,7 +60,7 @@ def require_penalty(
         if not any(kit.is_close(inputs, points) for inputs in [*seen, *_joined(seen)]):
             raise Miss(
                 "The critic is not given `mix * real + (1 - mix) * fake`, with one number of "
-                "`mix` for each sample. Check which of the two `mix` multiplies, and how it is broadcast."
+                "`mix` for each sample. Which does it multiply, and how is it broadcast?"
             )
         raise Miss(_why_wrong(value, gradients), value, wanted)
     if value.grad_fn is None:

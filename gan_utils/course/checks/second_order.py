@@ -40,14 +40,18 @@ def require_same_critic(
 
     x = example.clone().requires_grad_()
     target = original(x)
+    target_plain = kit.reference_gradient(target.sum(), layers)
     target_slope, target_gradient = slope_and_gradient(target, x)
     with route or nullcontext():
         scores = kit.require_tensor(yours(x), "result", tuple(target.shape))
         kit.require_close(scores, target, "The scores changed. Keep the same function.")
         if not scores.requires_grad:
             raise Miss("The scores are right, but they have no graph, so nothing can learn.")
+        plain = kit.reference_gradient(scores.sum(), layers)
         slope, gradient = slope_and_gradient(scores, x)
-    why = "The scores are right, but their slope is not. A path from the input is cut or changed."
+    why = "The scores are right, but their slope is not. Is a path cut, or a formula wrong?"
     kit.require_close(slope, target_slope, why)
     why = f"No error, and the slope is right, but the penalty's gradient is wrong. {second_order}"
     kit.require_close(gradient, target_gradient, why)
+    why = "The penalty's gradient is right, but the scores' own is not. Is a weight detached?"
+    kit.require_close(plain, target_plain, why)

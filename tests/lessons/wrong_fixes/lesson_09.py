@@ -9,11 +9,17 @@ WRONG = {
         starter("hidden(x)", "x @ hidden.weight.T + hidden.bias", says="linear_backward"),
         solution(" + last.bias", "", says="scores changed"),
         solution("last.weight.T", "last.weight.data.T", says="penalty's gradient is wrong"),
+        solution("last.bias", "last.bias.data", says="the scores' own is not"),
     ],
     "09.2": [
         starter(*INDICES, says="float64"),
         starter(*INDICES, "* window", "* window.float()", says="float64"),
         starter(*INDICES, ".to(spectrogram.device)", "", says="float64"),
+        solution(
+            "from_numpy(np.hanning(8))",
+            "tensor(np.hanning(8), device=conv.weight.device)",
+            says="float64",
+        ),
         starter(*FLOAT, says="return_indices"),
         starter(*FLOAT, "max_pool2d", "avg_pool2d", says="scores changed"),
         solution("spectrogram * window", "spectrogram", says="scores changed"),

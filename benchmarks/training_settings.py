@@ -1,0 +1,49 @@
+"""What each departure from the paper buys: put one setting back, and train for the same time.
+
+python benchmarks/training_settings.py        about 3 minutes
+"""
+
+import argparse
+from dataclasses import replace
+from statistics import median
+
+from gan_utils import Settings, measure_quality, sample, train
+
+DEPARTURES = [
+    ["critic_steps"],
+    ["generator_lr", "critic_lr"],
+    ["cooldown"],
+    ["generator_weight_decay", "critic_weight_decay"],
+    ["batch_size"],
+    ["penalty_every", "penalty_weight"],
+    ["reuse_fake"],
+]
+
+
+def variants() -> dict[str, Settings]:
+    found = {"Nothing (the defaults)": Settings()}
+    for names in DEPARTURES:
+        values = {name: getattr(Settings.paper(), name) for name in names}
+        label = ", ".join(f"`{name}={value}`" for name, value in values.items())
+        found[label] = replace(Settings(), **values)
+    return found | {"Everything (`Settings.paper()`)": Settings.paper()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--seeds", type=int, default=2)
+    options = parser.parse_args()
+    print("| Put back | Generator steps | Distance, by seed |\n| --- | --- | --- |")
+    for label, settings in variants().items():
+        runs = [
+            train(seconds=options.seconds, seed=k, settings=settings, device="cpu", progress=False)
+            for k in range(options.seeds)
+        ]
+        distances = [measure_quality(sample(run.generator, 5000)).distance for run in runs]
+        listed = ", ".join(f"{distance:.0f}" for distance in distances)
+        print(f"| {label} | {median(run.step for run in runs):,.0f} | {listed} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gan_utils.course.checks import kit
+from gan_utils.course.checks.kit import TinyGan
+from gan_utils.course.exercises import Miss, exercise
+from gan_utils.course.measures import gradient_of, weights_of
+
+PENALTY_WEIGHT = 10
+RATE = 0.05  # the weighted penalty is steep, and kit.RATE would make five steps chaotic
+
+
+def _terms(critic: nn.Module, real: Tensor, fake: Tensor, mix: Tensor) -> tuple[Tensor, Tensor]:
+    """The score gap and the penalty, with each slope from a call on that sample alone."""
+    points = torch.lerp(fake.detach(), real, mix[:, None])
+    slopes = [
+        torch.autograd.functional.jacobian(critic, point, create_graph=True).norm()
+        for point in points
+    ]
+    return (critic(real) - critic(fake.detach())).mean(), (torch.stack(slopes) - 1).square().mean()
+
+
+@exercise("12.1", "The critic's loss")
+def critics_loss(critic_loss: Callable[..., Any]) -> str:
+    gan, (real, noise), mix = TinyGan.new(), kit.batch(), torch.rand(kit.BATCH)
+    fake = gan.generator(noise)
+    kit.require_tensor(critic_loss(gan.critic, real, fake, mix), "loss", ()).backward()
+
+    terms = _terms(gan.critic, real, fake, mix)
+    gap, penalty = (kit.reference_gradient(term, gan.critic) for term in terms)
+    faults = {
+        "The sign is reversed: lowering this loss scores fakes above real samples.": (1, 10),
+        "The penalty teaches the critic nothing. Is it left out, or detached?": (-1, 0),
+        "The penalty needs its weight of 10.": (-1, 1),
+        "The penalty is subtracted, so the critic is rewarded for a wrong slope.": (-1, -10),
+    }
+    for why, (gap_weight, penalty_weight) in faults.items():
+        if kit.is_close(gradient_of(gan.critic), gap_weight * gap + penalty_weight * penalty):
+            raise Miss(why)
+    kit.require_gradient(gan.critic, PENALTY_WEIGHT * penalty - gap, "critic")
+    if gradient_of(gan.generator).any():
+        raise Miss("The critic's gradient is right, but this loss reaches the generator too.")
+    return "The critic's gradient matches the reference, and the generator gets none."
+
+
+@exercise("12.2", "Five turns for the critic")
+def five_turns(paper_step: Callable[..., Any]) -> str:
+    yours = TinyGan.new()
+    optimizers = [torch.optim.SGD(net.parameters(), RATE) for net in yours.networks().values()]
+    advice = {
+        "critic": "Each of its five steps should use that turn's gradient, whole and alone.",
+        "generator": "It should learn from its own loss alone. Which backward passes reach it?",
+    }
+    for _ in range(2):  # the second call meets the gradients that the first left behind
+        batches = [(*kit.batch(), torch.rand(kit.BATCH)) for _ in range(5)]
+        fresh_noise = torch.randn(kit.BATCH, kit.NOISE)
+        before, target = deepcopy(yours), deepcopy(yours)
+        scale = RATE / kit.RATE
+        for real, noise, mix in batches:
+            gap, penalty = _terms(target.critic, real, target.generator(noise), mix)
+            kit.descend(target.critic, scale * (PENALTY_WEIGHT * penalty - gap))
+        kit.descend(target.generator, -scale * target.critic(target.generator(fresh_noise)).mean())
+
+        with kit.refusing_retained_graphs(yours.generator):  # the penalty retains in the critic
+            paper_step(yours.generator, yours.critic, *optimizers, batches, fresh_noise)
+            for name, why in advice.items():
+                start, moved, wanted = (
+                    weights_of(gan.networks()[name]) for gan in (before, yours, target)
+                )
+                if torch.equal(moved, start):
+                    raise Miss(f"No error, but the {name} did not learn: is its path cut?")
+                kit.require_close(moved - start, wanted - start, f"The {name} is off. {why}")
+    return "Both networks match the reference for two iterations."
+
+
+@exercise("12.3", "Look without touching")
+def look_without_touching(preview: Callable[..., Any]) -> str:
+    generator = kit.perceptron(kit.NOISE, kit.FEATURES, nn.BatchNorm1d(kit.FEATURES))
+    untouched, (_, noise) = deepcopy(generator).eval(), kit.batch()
+    fake = kit.require_tensor(preview(generator, noise), "sample", (kit.BATCH, kit.FEATURES))
+    why = "BatchNorm mixed the samples: it used this batch's statistics, not its running ones."
+    kit.require_close(fake, torch.cat([untouched(row[None]) for row in noise]), why)
+    if not all(map(torch.equal, generator.buffers(), untouched.buffers())):
+        raise Miss("The samples are right, but BatchNorm's running statistics were changed.")
+    if fake.requires_grad:
+        raise Miss("The samples are right, but they keep a graph alive. `eval()` does not stop it.")
+    if not all(module.training for module in generator.modules()):
+        raise Miss("The generator is left in eval mode, and training would go on like that.")
+    if not generator(noise).requires_grad or not all(
+        p.requires_grad for p in generator.parameters()
+    ):
+        raise Miss("Gradients are still switched off, so the generator could not learn any more.")
+    return "The samples are independent and hold no graph, and the generator is as it was."
