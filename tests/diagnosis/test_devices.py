@@ -385,6 +385,11 @@ def test_a_closure_over_the_original_is_refused_before_it_runs():
         ((nn.Linear(3, 1), ROWS), ValueError, "on the CPU: mat1 and mat2"),
         ((nn.Linear(8, 1, device="meta"), ROWS), ValueError, "needs a copy"),
         ((Custom(lambda _, x: x.detach()), ROWS), ValueError, "no tensor with a graph"),
+        (
+            (nn.Sequential(Custom(lambda _, x: x.detach()), nn.Linear(8, 1)), ROWS),
+            ValueError,
+            "no path",
+        ),
     ],
 )
 def test_bad_input(arguments, kind, message):

@@ -1,0 +1,56 @@
+"""Imports run one way, and the API page lists what the package exports."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import gan_utils
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "gan_utils"
+MAY_IMPORT = {
+    "gan": {"gan"},
+    "diagnosis": {"diagnosis"},
+    "course": {"course", "diagnosis", "gan"},
+    "workshop": {"workshop", "gan"},
+}
+SHARED = {"palette", "__version__"}
+ENTRY_POINTS = {PACKAGE / name for name in ("__init__.py", "__main__.py", "cli.py")}
+
+
+def part_of(name):
+    return name if name in MAY_IMPORT else "gan"
+
+
+def imported_by(path):
+    """What follows `gan_utils.` in each of the file's imports."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = [f"{prefix}{alias.name}".split(".") for alias in node.names]
+            yield from (name[1] for name in names if name[0] == "gan_utils" and name[1:])
+
+
+@pytest.mark.parametrize("part", MAY_IMPORT)
+def test_imports_run_one_way(part):
+    files = set(PACKAGE.rglob("*.py")) - ENTRY_POINTS
+    own = [path for path in files if part_of(path.relative_to(PACKAGE).parts[0]) == part]
+    imports = {
+        (path.name, name) for path in own for name in imported_by(path) if name not in SHARED
+    }
+    assert imports
+    assert {pair for pair in imports if part_of(pair[1]) not in MAY_IMPORT[part]} == set()
+
+
+@pytest.mark.parametrize("name", gan_utils.__all__)
+def test_the_api_page_names_each_argument(name):
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    (row,) = re.findall(rf"^\| `{name}\(.*", page, re.MULTILINE)
+    if name == "Settings":
+        row = (ROOT / "docs/training.md").read_text(encoding="utf-8")
+    assert set(inspect.signature(getattr(gan_utils, name)).parameters) <= set(
+        re.findall(r"\w+", row)
+    )
