@@ -1,14 +1,25 @@
-"""Train the pretrained generator: the default recipe on the bundled digits, only for longer.
+"""Train the pretrained generator on all 60,000 digits: about ten minutes on one core.
 
-python gan_utils/assets/make_generator.py
+python gan_utils/assets/make_generator.py FOLDER      MNIST is fetched to FOLDER if it is not there
 """
 
-from gan_utils import checkpoint, measure_quality, sample, train
+import sys
+
+import torch
+
+from gan_utils import Critic, Generator, Settings, checkpoint, load_mnist, train
 from gan_utils.data import ASSETS
 
-STEPS = 30_000
+# The defaults suit one minute. A longer run gains from a wider critic and gentler steps.
+SETTINGS = Settings(batch_size=64, generator_lr=1.5e-3, critic_lr=2e-3)
 
 if __name__ == "__main__":
-    generator = train(steps=STEPS, seed=0, device="cpu").generator
-    print(measure_quality(sample(generator, 5000)))
-    checkpoint.write(ASSETS / "generator.pt", {"generator": checkpoint.pack(generator)})
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    images, _ = load_mnist(sys.argv[1], download=True)
+    torch.set_num_threads(1)  # the rounding, and so the result, depends on it
+    torch.manual_seed(0)
+    run = train(
+        Generator(), Critic(width=64), images, steps=14_000, settings=SETTINGS, device="cpu"
+    )
+    checkpoint.write(ASSETS / "generator.pt", {"generator": checkpoint.pack(run.generator)})
