@@ -9,6 +9,7 @@ python start.py doctor               check the installation
 --wheels DIR     install from a folder of wheels, without the network
 --fresh LESSON   get a lesson afresh, as in --fresh 02; your old copy is kept
 --edition NAME   self-study (the default), learner or solved
+--folder DIR     keep the copy in DIR, not in my-lessons/
 --copy-only      stop before JupyterLab
 """
 
@@ -268,6 +269,9 @@ def parse(arguments):
     parser = argparse.ArgumentParser(prog="start.py", add_help=False, allow_abbrev=False)
     parser.add_argument("--cpu", action="store_true")
     parser.add_argument("--wheels", metavar="DIR", type=Path)
+    parser.add_argument(
+        "--folder", metavar="DIR", type=os.path.abspath, default=ROOT / "my-lessons"
+    )
     parser.add_argument("-h", "--help", action="store_true")
     options, rest = parser.parse_known_args(arguments)
     options.command = "lab"
@@ -306,7 +310,7 @@ def main(arguments):
         return 130
     os.chdir(ROOT)
     module = {
-        "lab": ["gan_utils", "lab", "my-lessons"],
+        "lab": ["gan_utils", "lab", str(options.folder)],
         "test": ["pytest", "--nbval"],
         "doctor": ["gan_utils", "doctor"],
     }[options.command]

@@ -112,8 +112,14 @@ def require(root, requirement):
 
 def test_the_second_start_installs_nothing_and_passes_arguments_on(installed):
     result = run_start(installed, "--port", "8890", "--no-browser")
-    assert handed_over(result)[1] == ["lab", "my-lessons", "--port", "8890", "--no-browser"]
+    mine = str(installed.resolve() / "my-lessons")
+    assert handed_over(result)[1] == ["lab", mine, "--port", "8890", "--no-browser"]
     assert len(result.stdout.splitlines()) == 1
+
+
+def test_another_edition_can_have_a_folder_of_its_own(installed, tmp_path):
+    result = run_start(installed, "--edition", "solved", "--folder", str(tmp_path))
+    assert handed_over(result)[1] == ["lab", str(tmp_path), "--edition", "solved"]
 
 
 def test_a_moved_course_works_without_the_network(moved):
