@@ -89,6 +89,10 @@ class Story:
     def here(self) -> str:
         return self.cite(self.line)
 
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.line.file, self.line.number)
+
     def tell(
         self,
         message: str,

@@ -249,8 +249,12 @@ class Recorder:
             in_place.writes[-1].step = step
 
     def _move(self, leaf: Leaf, step: Step, passes: list[Pass] | None = None) -> None:
+        if leaf in step.moved:
+            return  # networks that share a layer list it twice
         step.moved.add(leaf)
         leaf.stepped_at = self.history.last_step_at = step.clock
+        if leaf.spent and leaf.spent[1].owner.by_hand and not step.owner.by_hand:
+            leaf.spent = None  # a trial move, as in adversarial training, and no update
         if leaf.spent and not passes:
             earlier = leaf.spent[1]
             # Two optimizers may share a weight, and so the gradient of one backward.

@@ -137,12 +137,18 @@ def storing_line(tensors: list[object], made: Site, sites: list[Site]) -> Line |
             words.isdisjoint(("item", "detach", "float")),
             any(name in text for name in variables),
             len(names & words) > 1,
+            any(_runs(line, candidate[0].file, candidate[1].lineno) for line in made.stack),
         )
 
     if not candidates:
         return None
     line, statement = max(candidates, key=likelihood)
     return Line(line.code, statement.lineno)
+
+
+def _runs(line: Line, file: str, number: int) -> bool:
+    """Whether the function of `line` holds that other line too."""
+    return line.file == file and any(number == n for *_, n in line.code.co_lines())
 
 
 def _grown(statement: ast.stmt) -> list[ast.expr]:

@@ -59,3 +59,19 @@ def test_sound_code_has_no_finding(case):
 
 def test_every_kind_has_a_case():
     assert {marked(case.values[0])[0] for case in cases(raising, silent)} == set(KINDS)
+
+
+@pytest.mark.parametrize(
+    ("case", "advice"),
+    [
+        (raising.fake_term_first_with_the_steps_last, "let the critic's loss into the generator"),
+        (raising.both_networks_cleared_before_each_loss, "only move or hide the error"),
+        (raising.both_losses_before_the_critics_step, "after the step, or again after it"),
+        (raising.weights_clipped_too_early, "Move the write above the forward pass"),
+        (silent.penalty_gradient_cleared_before_the_step, "above the penalty's backward"),
+    ],
+)
+def test_the_fix_suits_the_order_of_the_loop(case, advice):
+    with contextlib.suppress(RuntimeError), diagnose(show=False) as report:
+        case(True)
+    assert advice in report.findings[0].fix

@@ -46,7 +46,9 @@ class CutTerm(Check):
             return any(leaf.stepped_at >= 0 for leaf in critic - heard) and not backward.fed(critic)
 
         if cut is not None and critic and backward.accumulates:
-            finding = _tell(step, backward, cut, "The adversarial term", "the other terms")
+            is_verdict = flow.gives_scores(flow.layers_after(constant, made, critic))
+            part = "The adversarial term" if is_verdict else "One term"
+            finding = _tell(step, backward, cut, part, "the other terms")
             self.findings.suspect((self, step.owner, backward.pattern), finding, still_holds)
 
     def _look_for_cut_score(self, step: Step, backward: Pass, constant: list[Call]) -> None:

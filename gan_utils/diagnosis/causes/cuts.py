@@ -26,11 +26,31 @@ def describe_cut(cut: Call, backward: Site) -> tuple[Line, str]:
     return cut.site.blamed, f"applies `{cut.name}`, through which no gradient passes"
 
 
+def fix_for(cut: Call) -> str:
+    """Empty for a plain detach, whose remedy depends on who else uses the tensor."""
+    if cut.grad_mode_off:
+        return (
+            "Switch gradients back on before this part, or wrap it in `with torch.enable_grad():`."
+        )
+    if cut.name == "grad":
+        return "Pass `create_graph=True`, so that the gradient can itself be differentiated."
+    if cut.name in ops.EXITS | ops.CONSTRUCTORS:
+        return "Stay with tensors: join losses with `torch.stack` or `+`, and compute in torch."
+    if cut.name in _WAYS:
+        return ""
+    return (
+        f"Leave `{cut.name}` out of this loss, use a soft form such as `F.gumbel_softmax`, or let "
+        "the gradient pass straight through: `soft + (hard - soft).detach()`."
+    )
+
+
 def mend_cut(story: Story, cut: Call, order: list[Call], backward: Site) -> str:
     """The fix for a network's output that is cut on the way to its own loss."""
+    if fix := fix_for(cut):
+        return fix
     user = next((call for call in order if cut in call.inputs), None)
     line = user and user.site.outside_networks(cut.site, backward)
-    if line and cut.name in _WAYS and not cut.grad_mode_off and not line.same_line(story.line):
+    if line and not line.same_line(story.line):
         # The other network's loss may need that cut, so it is the use that has to change.
         using = story.cite(line, "uses the cut tensor")
         return f"On {using}, use the output from before the cut. Detach only for another's loss."

@@ -7,7 +7,7 @@ from torch.autograd.graph import Node
 from gan_utils.diagnosis import flow
 from gan_utils.diagnosis import operations as ops
 from gan_utils.diagnosis.causes.check import Check, may_be
-from gan_utils.diagnosis.causes.cuts import describe_cut, freezing_line
+from gan_utils.diagnosis.causes.cuts import describe_cut, fix_for, freezing_line
 from gan_utils.diagnosis.findings import Finding, Story
 from gan_utils.diagnosis.history import Call, Failure, Pass
 
@@ -54,7 +54,7 @@ class Disconnected(Check):
         elif cut is not None:
             line, way = describe_cut(cut, backward.site)
             story = Story("loss-disconnected", line, "cuts the graph")
-            cause, fix = f"on its way, {story.here} {way}", _fix_for(cut)
+            cause, fix = f"on its way, {story.here} {way}", fix_for(cut)
         else:
             off = next((call.grad_mode_off for call in reversed(order) if call.grad_mode_off), None)
             line = off.line if off else _first_of_loss(order).site.outside_networks(backward.site)
@@ -84,16 +84,6 @@ def _first_of_loss(order: list[Call]) -> Call:
     return next(rebuilt, order[-1])
 
 
-def _fix_for(cut: Call) -> str:
-    if cut.grad_mode_off:
-        return "Move this part out of the block, or wrap it in `with torch.enable_grad():`."
-    if cut.name == "grad":
-        return "Pass `create_graph=True`, so that the gradient can itself be differentiated."
-    if cut.name in ops.EXITS | ops.CONSTRUCTORS:
-        return "Stay with tensors: join losses with `torch.stack` or `+`, and compute in torch."
-    return ""
-
-
 def _wrong_seed(backward: Pass, error: str) -> Finding:
     story = Story("wrong-grad-output", backward.site.line, "asks for the gradient")
     output = max(backward.roots, key=lambda root: len(root.shape))
@@ -120,7 +110,9 @@ def _not_tracked(backward: Pass, target: Call) -> Finding:
         f"respect to the tensor of {story.here}. That tensor does not require grad, so autograd "
         "did not record how the output depends on it."
     )
-    return story.tell(message, graph=flow.ancestors([*backward.roots, target]))
+    is_weight = target.leaf is not None and target.leaf.is_weight
+    fix = "Switch that weight's `requires_grad` back on before the forward pass." * is_weight
+    return story.tell(message, fix, graph=flow.ancestors([*backward.roots, target]))
 
 
 def _not_in_graph(backward: Pass) -> Finding:

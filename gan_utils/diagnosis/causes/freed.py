@@ -6,6 +6,7 @@ from gan_utils.diagnosis.findings import Finding, Story
 from gan_utils.diagnosis.history import Call, Failure, Leaf, Pass
 from gan_utils.diagnosis.source import assigned_name, keeping_line
 
+_MOST_RESULTS = 8
 _MOVES = "The weights have changed since, so `retain_graph=True` would only move or hide the error."
 _LEAKS = "`retain_graph=True` would let the critic's loss into the generator's gradients."
 _REPEATS = "`retain_graph=True` would run backward through the old graph in every iteration."
@@ -27,14 +28,20 @@ class Freed(Check):
             return
         calls = self.history.calls_of(failure.nodes)
         # The failed pass has freed nodes too, so a freed node counts only if it was run before.
-        freed = [
+        emptied = {
             call
             for node, call in calls.items()
-            if (call.freed_by or call.name == "earlier")
-            and any(saved.state == "freed" for saved in internals.saved_by(node))
-        ]
-        if freed:
+            if any(saved.state == "freed" for saved in internals.saved_by(node))
+        }
+        for call in emptied:
+            call.freed_by = call.freed_by or self._freed_through_sibling(call)
+        if freed := [call for call in emptied if call.freed_by or call.name == "earlier"]:
             self.findings.add_raised(self._explain(second, max(freed, key=lambda c: c.clock)))
+
+    def _freed_through_sibling(self, call: Call) -> Pass | None:
+        """The results of one call share its inner nodes, as an RNN's output and state do."""
+        near = self.history.calls_since(call.clock - _MOST_RESULTS)[: 2 * _MOST_RESULTS]
+        return next((c.freed_by for c in near if c.site is call.site and c.freed_by), None)
 
     def _explain(self, second: Pass, newest: Call) -> Finding:
         first, graph = newest.freed_by, flow.graph_of(second.roots)
@@ -69,6 +76,8 @@ class Freed(Check):
     def _is_critics(self, backward: Pass, first: Pass, shared: Call, makers: set[Leaf]) -> bool:
         """Whether this pass trains a critic to which the shared tensor is a fake."""
         critic = self._critic_in(backward, shared, makers)
+        if backward.steps:  # what it passed through and did not train is another loss's critic
+            critic &= set().union(*(step.moved for step in backward.steps))
         is_trained = any(leaf.has_owner for leaf in makers)
         owners = (owner for owner in self.history.owners if owner.leaves & critic)
         if not critic or not (is_trained or all(owner.by_hand for owner in owners)):
@@ -122,9 +131,14 @@ class Freed(Check):
         on_the_way = flow.graph_of(layers)
         entry = next((call for call in on_the_way if fake in call.inputs), fake)
         line = entry.site.outside_networks(fake.site, critics.site)
+        after = flow.descendants(graph, [entry])
+        layer = next((call for call in graph if call in after and call.uses), entry)
+        if not entry.site.in_network:  # a helper, such as a pool, only hands the fake on
+            line = entry.site.stack[entry.site.shared_depth(layer.site)]
         story = Story("fake-not-detached", line, "the fake enters, attached")
         built = fake.site.outside_networks(entry.site, critics.site)
         name = assigned_name(built)
+        name = name if name and name in story.source else None  # it may go by another one there
         through = f"`{name}`" if name else "the fake"
         start = f"The generator's graph was built on {story.cite(built, 'builds the graph')}"
         freeing = story.cite(first.site.apart_from(second.site), "frees it")
@@ -141,8 +155,8 @@ class Freed(Check):
                 f"enters the critic's loss still attached, so the backward on {failing} runs into "
                 "the freed graph."
             )
-        detached = f"{name or 'fake'}.detach()"
-        fix = f"Use `{detached}` on {story.here}, and in every other term of the critic's loss."
+        detach = f"Use `{name}.detach()`" if name else "Detach the fake"
+        fix = f"{detach} on {story.here}, and in every other term of the critic's loss."
         both = flow.graph_of(first.roots + second.roots)
         retain = _MOVES if _is_outdated(old) else _LEAKS
         return story.tell(message, f"{fix} {retain}", graph=both, freed=old)

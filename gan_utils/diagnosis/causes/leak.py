@@ -12,7 +12,7 @@ from gan_utils.diagnosis.causes.check import Check
 from gan_utils.diagnosis.findings import Finding, Story
 from gan_utils.diagnosis.graph import leaf_of, walk
 from gan_utils.diagnosis.history import Call, Pass, Step
-from gan_utils.diagnosis.sites import Line
+from gan_utils.diagnosis.sites import Layer, Line
 from gan_utils.diagnosis.source import is_bounded, storing_line
 
 # A sound loop has two graphs of one line alive: this iteration's, and the last one's.
@@ -29,12 +29,12 @@ class Survivors:
     is_bounded: bool = False
     examined_at: int | None = None
     finding: Finding | None = None
-    note: str = ""
+    is_light: bool = False  # backward has freed the saved tensors, and only nodes stay
 
 
 class Leak(Check):
     def start(self) -> None:
-        self._by_line: dict[tuple[Line, ...], Survivors] = {}
+        self._by_line: dict[tuple[tuple[Line, ...], Layer | None], Survivors] = {}
         self._counted_until = 0
         self._differentiated: set[tuple[Line, ...]] = set()
 
@@ -44,10 +44,12 @@ class Leak(Check):
             self._differentiated |= {call.site.stack for call in graph if call.name == "add"}
 
     def on_step(self, step: Step) -> None:
-        newest = {call.site.stack: call for call in self._fresh_calls() if call.graph_is_alive}
+        alive = (call for call in self._fresh_calls() if call.graph_is_alive)
+        # One line runs all the layers of a Sequential, and a hook may keep the result of any.
+        newest = {(call.site.stack, call.site.layer): call for call in alive}
         suspects = []
-        for stack, call in newest.items():
-            line = self._by_line.get(stack) or self._by_line.setdefault(stack, Survivors())
+        for place, call in newest.items():
+            line = self._by_line.get(place) or self._by_line.setdefault(place, Survivors())
             self._count(line, call)
             if len(line.calls) >= _SUSPECT and line.examined_at is None:
                 line.examined_at = self.history.clock
@@ -106,10 +108,10 @@ class Leak(Check):
             grows = line.most >= _CERTAIN or not line.ever_died
             if not grows or line.is_bounded or was_needed:
                 continue
-            if line.finding:
+            # Nodes alone are little, and matter only if nothing ever lets go of them.
+            is_harmless = line.is_light and (line.ever_died or line.most < _CERTAIN)
+            if line.finding and not is_harmless:
                 self.findings.add(("graph-leak", line.finding.line), line.finding)
-            elif line.note:
-                self.findings.notes[line.note] = line.note
 
     def _examine(self, suspects: list[Survivors]) -> None:
         chains = [s for s in suspects if s.calls[-2] in flow.graph_of(s.calls[-1:])]
@@ -134,12 +136,7 @@ class Leak(Check):
             for saved in internals.saved_by(node)
             if saved.address not in addresses and saved.size_in_bytes > 8
         }
-        if not saved:
-            line.note = (
-                f"The result of line {call.site.line.number} is kept in every iteration, with what "
-                "backward leaves of its graph. That is little, but `.item()` keeps less."
-            )
-            return None
+        line.is_light = not saved
         held: list[object] = [tensor]
         if is_bounded(held):
             return None
@@ -149,17 +146,23 @@ class Leak(Check):
         made = call.site.outside_networks(self.history.steps[-1].site)
         sites = [c.site for c in graph] + [step.site for step in self.history.steps]
         store = storing_line(held, call.site, sites)
+        if line.is_light and store is None:
+            return None
         story = Story(
             "graph-leak", store or (retaining.site.line if retaining else made), "keeps it"
         )
         reason = "No backward frees that graph"
         if retaining is not None:
             reason = f"The backward on {story.cite(retaining.site.line, 'retains it')} retains it"
+        left = f"≈{len(nodes) - len(weights)} nodes"
+        if saved:
+            left += f" and ≈{sum(saved.values())} bytes of saved tensors"
+        else:
+            reason = "Backward frees saved tensors, but not nodes"
         message = (
             f"The result of {story.cite(made, 'builds the graph')} is kept in every iteration"
             f"{f', on {story.here}' if store else ''}, with its graph. {reason}, so each iteration "
-            f"leaves ≈{len(nodes) - len(weights)} nodes and ≈{sum(saved.values())} bytes of saved "
-            "tensors behind."
+            f"leaves {left} behind."
         )
         return story.tell(message, graph=graph)
 

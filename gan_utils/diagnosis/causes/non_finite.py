@@ -21,7 +21,7 @@ _RISKY_NODE = re.compile(
 )
 _STABLE_FORMS = {
     "log": "Work on logits, with `F.logsigmoid`, `F.softplus` or `BCEWithLogitsLoss`. "
-    "Elsewhere, clamp the argument away from zero.",
+    "Elsewhere, keep the argument above zero, with `clamp` or `softplus`.",
     "sqrt": "Use `norm`, whose derivative at zero is defined, or add 1e-12 under the root.",
     "std": "Use `(x.var() + 1e-8).sqrt()`.",
     "div": "Add a small constant to the divisor.",
@@ -105,7 +105,8 @@ class NonFinite(Check):
         if call is None:
             self.findings.notes[_KEY] = (
                 "A loss is not finite, and no operation was seen to make it so. Look for inf or "
-                "NaN in the data, and for weights that have grown without limit."
+                "NaN in the data, and for weights that have grown without limit. Under a "
+                "GradScaler, a few such steps are normal."
             )
             return
         story = Story("nan-gradient", call.site.blamed, "makes inf or NaN")

@@ -8,7 +8,7 @@ from torch.autograd.graph import Node
 from gan_utils.diagnosis import flow, internals
 from gan_utils.diagnosis.causes.check import Check, may_be
 from gan_utils.diagnosis.findings import Finding, Story, network_name
-from gan_utils.diagnosis.history import Call, Failure, Leaf, Pass, Write
+from gan_utils.diagnosis.history import Call, Failure, Leaf, Pass, Step, Write
 
 
 class Overwritten(Check):
@@ -69,7 +69,7 @@ class Overwritten(Check):
         story = Story("inplace-overwrite", failure.site.blamed, "writes in place")
         if "leaf Variable" in failure.message:
             what = "a leaf that requires grad: a weight, or a tensor marked with `requires_grad_()`"
-            fix = "If it is a weight, write inside `torch.no_grad()`. Otherwise make a new tensor."
+            fix = "If it is being trained, write inside `torch.no_grad()`. Else make a new tensor."
         else:
             what, fix = "a view that autograd cannot follow through a write", ""
         story.cite(failure.site.line, "" if failure.site.line is story.line else "runs the layer")
@@ -136,9 +136,22 @@ def _stepped(backward: Pass, saver: Call, leaf: Leaf, write: Write, raised: bool
             "A fused optimizer" if write.step and write.step.owner.fused else "This kind of update"
         )
         message += f" {way} gets past PyTorch's check, so there is no error, only a wrong gradient."
-    fix = (
-        f"If the loss of {failing} is not meant to train that network, detach the result of "
-        f"{story.cite(forward)} in it, and drop any `retain_graph=True`. Otherwise run that "
-        "forward pass after the change."
-    )
+    fix = _reordering(backward, write.step).format(forward=story.cite(forward), failing=failing)
     return story.tell(message, fix, graph=flow.graph_of(backward.roots))
+
+
+def _reordering(backward: Pass, step: Step | None) -> str:
+    """The fix, which depends on whose loss the failing one is."""
+    if step is None:
+        return "Move the write above the forward pass of {forward}, or below the optimizer's step."
+    if any(other.site.stack == backward.site.stack for other in step.passes):
+        return "Call the backward of {failing} before the step, not after it."
+    if flow.is_critics_loss([backward], step.moved, backward.leaves - step.moved):
+        return (
+            "The critic's loss should not reach that network. Detach the result of {forward} in "
+            "it, and drop any `retain_graph=True`."
+        )
+    return (
+        "Run the forward pass of {forward} after the step, or again after it, and compute the "
+        "loss of {failing} from that result."
+    )

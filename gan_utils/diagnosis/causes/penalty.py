@@ -215,7 +215,10 @@ def _is_batch_mean(scores: Scores, reading: Reading, batch: int) -> bool:
         is_small = scores.is_batch_mean and scores.weight * reading.scale * patches < 1 / batch
         return batch > 1 and (counts(reading.scale, 1 / batch) or is_small) and not is_right
     # Without a target, a later factor is the penalty's weight, unless it is large enough to undo.
-    return batch > 1 and counts(1, 1 / batch) and not counts(1, 1) and reading.peak < 0.7 * batch
+    is_unscaled = scores.is_batch_mean and reading.unscale < 1 and not counts(1, 1 / batch)
+    first = reading.unscale if is_unscaled else 1  # loss scaling comes off before the norm
+    is_undone = not is_unscaled and reading.peak >= 0.7 * batch
+    return batch > 1 and counts(first, 1 / batch) and not counts(first, 1) and not is_undone
 
 
 def _scaled(
@@ -232,7 +235,10 @@ def _scaled(
         message += f"This penalty enforces a slope of ≈{enforced:.5g}, not {reading.target or 1:g}."
     else:
         message += f"This penalty is ≈{batch**reading.power:.5g} times weaker than its weight says."
-    return story.tell(message, graph=graph)
+    fix = ""
+    if scores.shrunk_by and scores.shrunk_by.site.in_network:
+        fix = "Let the critic return one score for each sample, and take the mean in the loss."
+    return story.tell(message, fix, graph=graph)
 
 
 def _wrong_norm(
@@ -243,15 +249,20 @@ def _wrong_norm(
     norms = "one norm" if reading.norms == 1 else f"{reading.norms} norms"
     how = "mixes different samples" if reading.mixes_samples else "covers only part of a sample"
     message = (
-        f"The gradient of {taken} has shape {list(slope.gradient.shape)} and holds {batch} "
-        f"samples, but {story.here} makes {norms} of it, and a norm {how}."
+        f"The gradient of {taken} has shape {list(slope.gradient.shape)} for a batch of "
+        f"{batch}, but {story.here} makes {norms} of it, and a norm {how}."
     )
     if reading.has_target:
         message += (
             f" For an evenly spread gradient, this penalty enforces a slope of ≈{enforced:.5g}, "
             f"not {reading.target or 1:g}."
         )
-    return story.tell(message, graph=graph)
+    fix = ""
+    if slope.gradient.shape[0] != batch and slope.gradient.shape[1:2] == (batch,):
+        fix = (
+            "The samples lie along axis 1: use `gradients.transpose(0, 1).flatten(1).norm(dim=1)`."
+        )
+    return story.tell(message, fix, graph=graph)
 
 
 def _coupled(slope: Slope, norm: Call, graph: list[Call]) -> Finding:
@@ -269,18 +280,24 @@ def _coupled(slope: Slope, norm: Call, graph: list[Call]) -> Finding:
 def _unused(slope: Slope, step: Step) -> Finding:
     story = Story("penalty-no-graph", slope.taken.site.line, "takes the slope")
     stepping = story.cite(step.site.line, "steps without the penalty")
+    fix = "Add the penalty, as an attached tensor, to the critic's loss before its backward."
     if slope.critic.isdisjoint(step.owner.leaves):
         cause = f"it is the slope of a copy of the critic, which {stepping} does not train"
+        fix = "Take the slope of the critic itself."
     elif not slope.trained:
         cause = f"the critic was frozen when it was taken, so it sends nothing to {stepping}"
+        fix = "Switch the critic's `requires_grad` back on before the penalty's forward pass."
     elif slope.backward is not None:
         own = story.cite(slope.backward.site.line, "its backward")
         cause = f"its gradient, from the backward on {own}, is gone before the step on {stepping}"
+        clearings = (leaf.cleared for leaf in slope.trained if leaf.cleared)
+        if clearing := next((c for c in clearings if slope.backward in c.passes), None):
+            clears = story.cite(clearing.site.line, "clears its gradient")
+            fix = f"Move the clearing of {clears} above the penalty's backward."
     elif step.passes:
         leaving = story.cite(step.passes[-1].site.line, "leaves the penalty out")
         cause = f"the loss of {leaving} does not send a gradient through it before {stepping}"
     else:
         cause = f"no backward goes through it before the step on {stepping}"
     message = f"A penalty is built on the slope of {story.here}, but {cause}."
-    fix = "Add the penalty, as an attached tensor, to the critic's loss before its backward."
     return story.tell(message, fix, graph=[*slope.forward, slope.gradient])

@@ -87,6 +87,7 @@ class Reading:
     last: torch.Tensor
     power: float = 1.0  # the entries grow with this power of the slope
     scale: float = 1.0  # by how much the slope has been multiplied
+    unscale: float = 1.0  # the part of that which came first, as where loss scaling is undone
     peak: float = 1.0  # the largest scale on the way
     reduction: Call | None = None
     is_norm: bool = False  # a root has been taken, so later sums are no part of the norm
@@ -134,6 +135,8 @@ def _advance(now: Reading, call: Call) -> Reading | None:
             return replace(now, power=now.power * 2)
         factor = _factor(call, source)
         scale = now.scale * abs(factor or 0) ** (1 / now.power)
+        unscale = scale if now.power == 1 and now.reduction is None else now.unscale
+        now = replace(now, unscale=unscale)
         return replace(now, scale=scale, peak=max(scale, now.peak)) if factor else None
     if name in ("square", "sqrt", "pow"):
         exponent = {"square": 2, "sqrt": 0.5}.get(name)

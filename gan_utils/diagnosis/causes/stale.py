@@ -70,7 +70,8 @@ class Stale(Check):
             f"{network_name(step.moved, 'a network')}, and the step on {first} used them. Nothing "
             f"cleared them, so {again} applies them again."
         )
-        finding = story.tell(message, graph=flow.graph_of(backward.roots))
+        fix = "Set each weight's `.grad` to `None` after its update." * step.owner.by_hand
+        finding = story.tell(message, fix, graph=flow.graph_of(backward.roots))
         self.findings.add(("stale", step.owner), finding)
 
 

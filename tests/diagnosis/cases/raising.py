@@ -580,3 +580,39 @@ def penalty_backpropagated_after_the_step(bug):
     as_real(D(real())).backward()
     d_opt.step()  # <- step-before-backward
     update(d_opt, gp if bug else penalty(D, real()))
+
+
+def lstm_state_kept_between_batches(bug):
+    rnn, D, state = nn.LSTM(3, WIDTH, num_layers=2), mlp(WIDTH, 1), None
+    optimizer = adam(rnn)
+    for _ in LOOPS:
+        fake, state = rnn(torch.randn(4, BATCH, 3), state)  # <- graph-carried-over
+        update(optimizer, as_real(D(fake)))
+        state = state if bug else tuple(part.detach() for part in state)
+
+
+def gru_output_and_state_backpropagated_apart(bug):
+    rnn = nn.GRU(3, WIDTH)
+    output, state = rnn(torch.randn(4, BATCH, 3))
+    output.square().mean().backward(retain_graph=not bug)  # <- graph-reused
+    state.square().mean().backward()
+
+
+def fake_handed_on_by_a_helper(bug):
+    G, D, g_opt, d_opt = gan()
+
+    def shuffled(batch):
+        return torch.stack(list(batch)[::-1])
+
+    fake = G(z())
+    update(g_opt, as_real(D(fake)))
+    shown = shuffled(fake if bug else fake.detach())  # <- fake-not-detached
+    update(d_opt, as_fake(D(shown)) + as_real(D(real())))
+
+
+def encoder_freed_by_the_decoders_loss(bug):
+    decoder, D, g_opt, _ = gan()
+    encoder = mlp(WIDTH, 3)
+    e_opt, code = adam(encoder), encoder(real())
+    update(g_opt, as_real(D(decoder(code if bug else code.detach()))))
+    update(e_opt, code.square().mean())  # <- graph-reused

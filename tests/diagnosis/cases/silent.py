@@ -686,3 +686,32 @@ def batch_norm_in_a_critic_with_a_score_for_each_class(bug):
     D = mlp(WIDTH, 3, nn.BatchNorm1d(8) if bug else nn.Tanh())  # <- batch-coupled-critic
     labels = F.one_hot(torch.randint(3, (BATCH,)), 3)
     update(adam(D), penalty(lambda x: (D(x) * labels).sum(1), real()))
+
+
+def r1_of_a_mean_under_loss_scaling(bug):
+    _, D, _, d_opt = gan()
+    scaler, x = torch.amp.GradScaler("cpu", init_scale=1024.0), real().requires_grad_()
+    total = D(x).mean() if bug else D(x).sum()  # <- penalty-scaled
+    (g,) = grad(scaler.scale(total), x, create_graph=True)
+    update(d_opt, scaler.scale(5 * (g / scaler.get_scale()).square().sum(1).mean()))
+
+
+def every_loss_kept_after_its_backward(bug):
+    G, D, g_opt, _ = gan()
+    curve = []
+    for _ in LOOPS:
+        loss = as_real(D(G(z())))
+        update(g_opt, loss)
+        curve.append(loss if bug else loss.item())  # <- graph-leak
+
+
+def activations_collected_by_a_hook(bug):
+    G, D, _, d_opt = gan()
+    seen = []
+
+    def collect(_layer, _inputs, output):
+        seen.append(output if bug else output.detach())  # <- graph-leak
+
+    D[1].register_forward_hook(collect)
+    for _ in LOOPS:
+        train_critic(D, d_opt, G(z()))

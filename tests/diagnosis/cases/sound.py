@@ -439,10 +439,10 @@ def checkpointed_networks():
 def freed_losses_and_recent_graphs_kept():
     G, D, g_opt, _ = gan()
     losses, recent, window, best = [], deque(maxlen=20), [], None
-    for _ in range(10):
+    for step in range(10):
         loss = as_real(D(G(z())))
         update(g_opt, loss)
-        losses.append(loss)
+        losses = [*losses, loss] if step % 6 else []  # averaged and dropped after each epoch
         recent.append(G(z()))
         window = [*window[-4:], D(real())]
         best = D(real()) if best is None else best
@@ -538,3 +538,24 @@ def path_length_through_a_generator_with_batch_norm():
         noise = z().requires_grad_()
         (g,) = grad((G(noise) * (torch.randn(BATCH, WIDTH) / 2)).mean(), noise, create_graph=True)
         update(optimizer, (g.norm(dim=1) - usual).square().mean())
+
+
+def layer_shared_by_two_networks_in_one_optimizer():
+    shared = nn.Linear(8, WIDTH)
+    first, second = (nn.Sequential(nn.Linear(3, 8), nn.Tanh(), shared) for _ in range(2))
+    optimizer = adam(first, second)
+    for _ in LOOPS:
+        update(optimizer, (first(z()) - second(z())).square().mean())
+
+
+def weight_perturbed_and_restored_between_two_backwards():
+    _, D, _, d_opt = gan()
+    weight = D[0].weight
+    for _ in LOOPS:
+        d_opt.zero_grad()
+        as_real(D(real())).backward()
+        before = weight.data.clone()
+        weight.data.add_(weight.grad / weight.grad.norm())
+        as_real(D(real())).backward()
+        weight.data = before
+        d_opt.step()
