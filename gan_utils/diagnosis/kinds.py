@@ -320,6 +320,7 @@ MESSAGES = (
     ),
     Message("torch.utils.checkpoint is incompatible with .grad()", _NO_SECOND, _CHECKPOINT),
     Message("Checkpointing is not compatible with .grad()", _NO_SECOND, _CHECKPOINT),
+    Message("double backward … not supported", _NO_SECOND, general=True),
     Message("is not differentiable twice", _NO_SECOND, general=True),
     Message("derivative for … is not implemented", _NO_SECOND, general=True),
     Message("returned nan values in its", ("nan-gradient",)),

@@ -40,6 +40,7 @@ WITH_ARGUMENTS = (
     | SUMS
     | SCALINGS
     | _names("sum mean var std amax pow getitem batch_norm mse_loss l1_loss smooth_l1_loss clamp")
+    | _names("einsum")
 )
 # They can turn finite numbers into inf or NaN.
 RISKY = NORMS | _names(

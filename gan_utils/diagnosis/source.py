@@ -15,7 +15,16 @@ from types import FrameType
 
 from gan_utils.diagnosis.sites import Line, Site
 
-_STORING_METHODS = {"append", "appendleft", "extend", "insert", "add", "put", "update"}
+_STORING_METHODS = {
+    "append",
+    "appendleft",
+    "extend",
+    "insert",
+    "add",
+    "put",
+    "update",
+    "register_buffer",
+}
 
 
 def _statements(file: str) -> list[ast.stmt]:

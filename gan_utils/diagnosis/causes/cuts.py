@@ -35,7 +35,7 @@ def fix_for(cut: Call) -> str:
     if cut.name == "grad":
         return "Pass `create_graph=True`, so that the gradient can itself be differentiated."
     if cut.name in ops.EXITS | ops.CONSTRUCTORS:
-        return "Stay with tensors: join losses with `torch.stack` or `+`, and compute in torch."
+        return "Stay with tensors: compute in torch, and join them with `torch.stack` or `+`."
     if cut.name in _WAYS:
         return ""
     return (

@@ -97,7 +97,8 @@ def _wrong_seed(backward: Pass, error: str) -> Finding:
         problem = f"has shape {list(output.shape)}, and only a scalar needs no seed gradient"
         fix = "Take the mean of the loss first." if backward.accumulates else ""
         fix = fix or "Differentiate `output.sum()`. A mean would shrink every sample's gradient."
-    message = f"{story.here} differentiates the result of {made}, which {problem}."
+    output_of = "a tensor" if made == story.here else f"the result of {made}"
+    message = f"{story.here} differentiates {output_of}, which {problem}."
     return story.tell(message, fix, graph=flow.graph_of(backward.roots))
 
 
@@ -127,7 +128,7 @@ def _not_in_graph(backward: Pass) -> Finding:
         line, way = describe_cut(cut, backward.site)
         story = Story("input-not-in-graph", line, "cuts the path")
         cause = f"on the way from one to the other, {story.here} {way}"
-        fix = "Keep the whole path from the input to the output in torch, and attached."
+        fix = fix_for(cut) or "Keep the whole path from the input to the output attached."
     elif target.leaf and target.leaf.is_weight:
         story = Story("input-not-in-graph", backward.site.line, "asks for its gradient")
         cause = "it is a weight that this forward pass did not use"

@@ -21,6 +21,12 @@ def _cleared_since(backward: Pass, leaves: set[Leaf]) -> bool:
     return any(leaf.cleared and leaf.cleared.clock > backward.clock for leaf in leaves)
 
 
+def _is_carried(source: Call, user: Call, first: Pass | None) -> bool:
+    """Whether `source` had to be kept, round the loop or past a backward, to reach `user`."""
+    is_past_backward = first is not None and source.clock < first.clock < user.clock
+    return is_past_backward or user.site.is_above(source.site)
+
+
 class Freed(Check):
     def on_failure(self, failure: Failure) -> None:
         second = failure.backward
@@ -119,7 +125,8 @@ class Freed(Check):
         )
         later = self.history.calls_since(first.clock)
         forward_repeats = any(call.site.stack == shared.site.stack for call in later)
-        return backward_repeats or forward_repeats or second.site.is_above(first.site)
+        is_state = any(c.uses and c.uses == shared.uses and shared in c.inputs for c in later)
+        return backward_repeats or forward_repeats or is_state or second.site.is_above(first.site)
 
     def _not_detached(
         self, critics: Pass, first: Pass, second: Pass, fake: Call, old: set[Call]
@@ -157,6 +164,8 @@ class Freed(Check):
             )
         detach = f"Use `{name}.detach()`" if name else "Detach the fake"
         fix = f"{detach} on {story.here}, and in every other term of the critic's loss."
+        if any(call.made_by for call in after):
+            fix += " The penalty's input then needs `.requires_grad_()`."
         both = flow.graph_of(first.roots + second.roots)
         retain = _MOVES if _is_outdated(old) else _LEAKS
         return story.tell(message, f"{fix} {retain}", graph=both, freed=old)
@@ -170,7 +179,7 @@ class Freed(Check):
         after = flow.descendants(graph, [shared])
         for call in graph:
             for source in call.inputs:
-                if source in after and source not in old and call.site.is_above(source.site):
+                if source in after and source not in old and _is_carried(source, call, first):
                     shared, user = source, call
         if first is None:
             story = Story("graph-carried-over", user.site.outside_networks(second.site), "uses it")
@@ -185,7 +194,7 @@ class Freed(Check):
         message = (
             f"{f'`{name}`' if name else 'The tensor'} on {story.here} is kept with its graph. The "
             f"backward on {story.cite(first.site.line, 'frees it')} freed that graph. A later "
-            f"iteration uses the same tensor on "
+            f"forward pass uses the same tensor on "
             f"{story.cite(user.site.outside_networks(shared.site, second.site), 'uses it again')}"
             f", so its backward on {story.cite(second.site.line, 'needs it again')} fails."
         )
@@ -207,7 +216,7 @@ class Freed(Check):
         built = shared.site.outside_networks(first.site, second.site)
         freeing = first.site.apart_from(second.site)
         message = (
-            f"The result of {story.cite(built, 'builds the graph')} feeds two passes. The "
+            f"A result of {story.cite(built, 'builds the graph')} feeds two passes. The "
             f"{'backward' if first.accumulates else '`autograd.grad`'} on "
             f"{story.cite(freeing, 'frees it')} freed its graph, and the pass on "
             f"{story.cite(second.site.apart_from(first.site), 'needs it again')} needs it again."

@@ -144,7 +144,7 @@ def _reordering(backward: Pass, step: Step | None) -> str:
     """The fix, which depends on whose loss the failing one is."""
     if step is None:
         return "Move the write above the forward pass of {forward}, or below the optimizer's step."
-    if any(other.site.stack == backward.site.stack for other in step.passes):
+    if any(other.roots[0].site.stack == backward.roots[0].site.stack for other in step.passes):
         return "Call the backward of {failing} before the step, not after it."
     if flow.is_critics_loss([backward], step.moved, backward.leaves - step.moved):
         return (

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd.graph import Node
 
 from gan_utils.diagnosis import flow
+from gan_utils.diagnosis import operations as ops
 from gan_utils.diagnosis.causes.check import Check
 from gan_utils.diagnosis.causes.cuts import describe_cut
 from gan_utils.diagnosis.causes.slopes import (
@@ -125,7 +126,7 @@ class Penalty(Check):
             fix = "Take the slope with `torch.autograd.grad(..., create_graph=True)`."
             if slope.taken.creates_graph:
                 cause = f"the slope of {story.here} depends on no weight that requires grad"
-                fix = "Unfreeze the critic, and keep its backward in torch operations."
+                fix = "Keep the critic's weights attached and unfrozen, and its backward in torch."
         else:
             line, way = describe_cut(cut, backward.site)
             story = Story("penalty-no-graph", line, "cuts the graph")
@@ -238,6 +239,8 @@ def _scaled(
     fix = ""
     if scores.shrunk_by and scores.shrunk_by.site.in_network:
         fix = "Let the critic return one score for each sample, and take the mean in the loss."
+    elif scores.is_batch_mean and math.prod(scores.call.shape) > batch:
+        fix = "Sum over the batch, and average the rest: `scores.flatten(1).mean(1).sum()`."
     return story.tell(message, fix, graph=graph)
 
 
@@ -252,7 +255,11 @@ def _wrong_norm(
         f"The gradient of {taken} has shape {list(slope.gradient.shape)} for a batch of "
         f"{batch}, but {story.here} makes {norms} of it, and a norm {how}."
     )
-    if reading.has_target:
+    norm = reading.reduction
+    order = flow.number(flow.argument(norm, 1)) if norm and norm.name in ops.NORMS else None
+    if order not in (None, 2):
+        message += f" The {order:g} there is the order of the norm, not an axis."
+    elif reading.has_target:
         message += (
             f" For an evenly spread gradient, this penalty enforces a slope of ≈{enforced:.5g}, "
             f"not {reading.target or 1:g}."

@@ -108,9 +108,9 @@ def _named_in(message: str, by_name: dict[str, Call]) -> Call | None:
         return by_name.get("checkpointfunction")
     if "compile" in message:
         return by_name.get("compiledfunction")
-    named = re.search(r"derivative for '?(?:\w+::)?(\w+)|(max_pool2d)", message)
+    named = re.search(r"(?:derivative for|backwards on) '?(?:\w+::)?(\w+)|(max_pool2d)", message)
     wanted = _letters(named[1] or named[2]) if named else ""
-    names = [name for name in by_name if name and name in wanted]
+    names = [name for name in by_name if name and wanted and (name in wanted or wanted in name)]
     return by_name[max(names, key=len)] if names else None
 
 

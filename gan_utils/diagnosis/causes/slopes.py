@@ -1,6 +1,7 @@
 """Read a gradient penalty off the recorded calls: which slope, which norm, which target."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -124,7 +125,9 @@ def _advance(now: Reading, call: Call) -> Reading | None:
     if name in ops.REORDERS or name == "getitem":
         return _reorder(now, call)
     if name in ops.NORMS or name in ("sum", "mean", "amax"):
-        return _reduce(now, call)
+        return _reduce(now, call, _axes(call))
+    if name == "einsum" and call.inputs == (source, source):
+        return _sum_of_squares(now, call)
     if name == "cat" and len(call.shape) == 2 and call.shape[0] == source.shape[0]:
         first, last = now.first.amin(1, keepdim=True), now.last.amax(1, keepdim=True)
         return replace(now, first=first.expand(call.shape), last=last.expand(call.shape))
@@ -178,9 +181,17 @@ def _reorder(now: Reading, call: Call) -> Reading | None:
     return replace(now, first=first, last=last) if first.shape == call.shape else None
 
 
-def _reduce(now: Reading, call: Call) -> Reading | None:
+def _sum_of_squares(now: Reading, call: Call) -> Reading | None:
+    """As in `einsum("bi,bi->b", g, g)`."""
+    parts = re.fullmatch(r"(\w+),\1->(\w*)", str(flow.argument(call, 0)).replace(" ", ""))
+    if parts is None or parts[1] == parts[2]:
+        return None
+    axes = tuple(axis for axis, letter in enumerate(parts[1]) if letter not in parts[2])
+    return _reduce(replace(now, power=now.power * 2), call, axes)
+
+
+def _reduce(now: Reading, call: Call, axes: Any) -> Reading | None:
     is_norm = call.name in ops.NORMS
-    axes = _axes(call)
     if axes is None:
         axes = (-2, -1) if call.name == "linalg_matrix_norm" else ()
     if isinstance(axes, Call) or not now.first.numel():

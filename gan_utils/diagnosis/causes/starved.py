@@ -136,7 +136,7 @@ def _wrong_weights(step: Step, backward: Pass, meant: set[Leaf]) -> Finding:
     story = Story("no-gradient", (step.owner.built or step.site).line, "holds other weights")
     message = (
         f"The backward on {story.cite(backward.site.line, 'makes the gradients')} is for "
-        f"{network_name(meant, 'a network')} that never learns from it: the optimizer that steps "
+        f"{network_name(meant, 'a network')}, which never learns from it: the optimizer that steps "
         f"on {story.cite(step.site.line, 'steps')} was built on other weights."
     )
     fix = "Build that optimizer on this network's `parameters()`, once the network is final."

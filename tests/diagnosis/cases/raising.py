@@ -616,3 +616,59 @@ def encoder_freed_by_the_decoders_loss(bug):
     e_opt, code = adam(encoder), encoder(real())
     update(g_opt, as_real(D(decoder(code if bug else code.detach()))))
     update(e_opt, code.square().mean())  # <- graph-reused
+
+
+def running_mean_of_scores_used_after_a_warm_up(bug):
+    _, D, _, d_opt = gan()
+    means = {"real": 0.0}
+
+    def track(value):
+        means["real"] = 0.9 * means["real"] + 0.1 * value  # <- graph-carried-over
+
+    for step in LOOPS:
+        scores = D(real())
+        track(scores.mean() if bug else scores.mean().detach())
+        update(
+            d_opt, as_real(scores) + ((scores - means["real"]).square().mean() if step > 1 else 0)
+        )
+
+
+def target_kept_in_a_buffer(bug):
+    class Matching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.features = mlp(WIDTH, 4)
+            target = self.features(real()) if bug else torch.zeros(BATCH, 4)
+            self.register_buffer("target", target)  # <- graph-carried-over
+
+    (G, _, g_opt, _), matching = gan(), Matching()
+    for _ in LOOPS:
+        update(g_opt, F.mse_loss(matching.features(G(z())), matching.target))
+
+
+def critics_state_kept_from_its_own_turn(bug):
+    class Critic(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rnn, self.state = nn.GRU(WIDTH, 1), None
+
+        def forward(self, x):
+            scores, self.state = self.rnn(x[None], self.state)  # <- graph-carried-over
+            self.state = self.state if bug else self.state.detach()
+            return scores
+
+    (G, _, g_opt, _), D = gan(), Critic()
+    fake = G(z())
+    update(adam(D), as_fake(D(fake.detach())))
+    update(g_opt, as_real(D(fake)))
+
+
+def crops_taken_by_torchvision(bug):
+    from torchvision.ops import roi_align
+
+    D, boxes = patch_critic(), [torch.tensor([[0.0, 0.0, 1.0, 1.0]])] * BATCH
+
+    def critic(x):
+        return roi_align(D(x).tanh(), boxes, 1).tanh() if bug else D(x)  # <- no-second-derivative
+
+    update(adam(D), penalty(critic, images()))

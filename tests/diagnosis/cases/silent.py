@@ -715,3 +715,10 @@ def activations_collected_by_a_hook(bug):
     D[1].register_forward_hook(collect)
     for _ in LOOPS:
         train_critic(D, d_opt, G(z()))
+
+
+def einsum_that_keeps_the_channels(bug):
+    D = image_critic()
+    g, kept = slope(D, images()), "bc" if bug else "b"
+    squares = torch.einsum(f"bchw,bchw->{kept}", g, g)  # <- penalty-wrong-norm
+    update(adam(D), (squares.sqrt() - 1).square().mean())
