@@ -1,6 +1,6 @@
 """What each departure from the paper buys: put one setting back, and train for the same time.
 
-python benchmarks/training_settings.py        about 3 minutes
+python benchmarks/training_settings.py        about 8 minutes
 """
 
 import argparse
@@ -13,8 +13,6 @@ DEPARTURES = [
     ["critic_steps"],
     ["generator_lr", "critic_lr"],
     ["cooldown"],
-    ["generator_weight_decay", "critic_weight_decay"],
-    ["batch_size"],
     ["penalty_every", "penalty_weight"],
     ["reuse_fake"],
 ]
@@ -31,7 +29,7 @@ def variants() -> dict[str, Settings]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_args()
     print("| Put back | Generator steps | Distance, by seed |\n| --- | --- | --- |")

@@ -8,13 +8,13 @@ from dataclasses import dataclass, fields
 class Settings:
     """The defaults are tuned for the package's own networks. Lesson 12 says what each one buys."""
 
-    batch_size: int = 32
+    batch_size: int = 64
     generator_lr: float = 2e-3
     critic_lr: float = 4e-3
     betas: tuple[float, float] = (0.0, 0.9)  # Adam's
     cooldown: float = 0.7  # over this last share of the run, both rates fall linearly to 0
-    generator_weight_decay: float = 0.02  # AdamW's
-    critic_weight_decay: float = 0.1
+    generator_weight_decay: float = 0.0  # AdamW's
+    critic_weight_decay: float = 0.0
     critic_steps: int = 1  # for each generator step
     penalty_weight: float = 2.5
     penalty_every: int = 4  # critic steps

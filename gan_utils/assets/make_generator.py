@@ -11,7 +11,9 @@ from gan_utils import Critic, Generator, Settings, checkpoint, load_mnist, train
 from gan_utils.data import ASSETS
 
 # The defaults suit one minute. A longer run gains from a wider critic and gentler steps.
-SETTINGS = Settings(batch_size=64, generator_lr=1.5e-3, critic_lr=2e-3)
+SETTINGS = Settings(
+    generator_lr=1.5e-3, critic_lr=2e-3, generator_weight_decay=0.02, critic_weight_decay=0.1
+)
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:

@@ -81,13 +81,17 @@ def test_a_detached_fake_is_refused_in_the_generator_s_step():
 
 
 @pytest.mark.parametrize(
-    "settings", [QUICK, Settings.paper(), replace(QUICK, critic_steps=2, penalty_every=3)]
+    "settings",
+    [
+        QUICK,
+        Settings.paper(),
+        replace(QUICK, critic_steps=2, penalty_every=3),
+        replace(QUICK, generator_weight_decay=0.02, critic_weight_decay=0.1),
+    ],
 )
 def test_train_equals_the_algorithm_written_out(settings):
     generator, critic = (network.double() for network in own_networks())
-    critic[-1].bias.requires_grad_(
-        False
-    )  # its gradient is rounding noise, which Adam would blow up
+    critic[-1].bias.requires_grad_(False)  # Adam would blow its gradient's rounding noise up
     data, count, steps = torch.randn(20, 5).double(), settings.batch_size, 6
     run = quick_train(deepcopy((generator, critic)), data, steps=steps, seed=5, settings=settings)
 
