@@ -37,7 +37,10 @@ def digit_grids(by_title: Mapping[str, Tensor], *, columns: int | None = None) -
     """Draw several grids of one size side by side."""
     first = next(iter(by_title.values()))
     height, width = (0.5 * pixels / first.shape[2] for pixels in tile(first, columns).shape)
-    inches = (width * len(by_title), height + 0.3 * any(by_title))
+    inches = (
+        width * len(by_title),
+        height + 0.3 * max(len(title.splitlines()) for title in by_title),
+    )
     figure = Figure(figsize=inches, layout="constrained")
     for position, (title, images) in enumerate(by_title.items(), 1):
         axes = figure.add_subplot(1, len(by_title), position, title=title)

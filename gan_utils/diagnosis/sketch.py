@@ -39,7 +39,10 @@ def sketch(
             continue
         stack = [*call.site.stack[depth:], call.site.blamed]
         marked = (line for line, _ in roles if any(map(line.same_line, stack)))
-        line = next(marked, None) or call.site.outside_networks(calls[-1].site)
+        beside = (line for line in stack if any(line.code is other.code for other, _ in roles))
+        line = (
+            next(marked, None) or next(beside, None) or call.site.outside_networks(calls[-1].site)
+        )
         if not stages or not stages[-1][0].same_line(line):
             stages.append((line, new_stage(line)))
         stage = stage_of[call] = stages[-1][1]

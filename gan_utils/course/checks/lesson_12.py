@@ -41,7 +41,10 @@ def critics_loss(critic_loss: Callable[..., Any]) -> str:
     for why, (gap_weight, penalty_weight) in faults.items():
         if kit.is_close(gradient_of(gan.critic), gap_weight * gap + penalty_weight * penalty):
             raise Miss(why)
-    kit.require_gradient(gan.critic, PENALTY_WEIGHT * penalty - gap, "critic")
+    if not gradient_of(gan.critic).any():
+        raise Miss("No error, but the critic got no gradient. The path to its weights is cut.")
+    why = "The critic's gradient is off. Check the weight of 10, both means, and `mix=mix`."
+    kit.require_close(gradient_of(gan.critic), PENALTY_WEIGHT * penalty - gap, why)
     if gradient_of(gan.generator).any():
         raise Miss("The critic's gradient is right, but this loss reaches the generator too.")
     return "The critic's gradient matches the reference, and the generator gets none."
@@ -53,7 +56,7 @@ def five_turns(paper_step: Callable[..., Any]) -> str:
     optimizers = [torch.optim.SGD(net.parameters(), RATE) for net in yours.networks().values()]
     advice = {
         "critic": "Each of its five steps should use that turn's gradient, whole and alone.",
-        "generator": "It should learn from its own loss alone. Which backward passes reach it?",
+        "generator": "It should learn from its loss on `fresh_noise` alone. What else reaches it?",
     }
     for _ in range(2):  # the second call meets the gradients that the first left behind
         batches = [(*kit.batch(), torch.rand(kit.BATCH)) for _ in range(5)]
@@ -94,4 +97,4 @@ def look_without_touching(preview: Callable[..., Any]) -> str:
         p.requires_grad for p in generator.parameters()
     ):
         raise Miss("Gradients are still switched off, so the generator could not learn any more.")
-    return "The samples are independent and hold no graph, and the generator is as it was."
+    return "The samples are independent and hold no graph, and training can go on."
