@@ -80,6 +80,13 @@ class Story:
         elsewhere = "another cell" if cell_of(line.file) else os.path.basename(line.file)
         return f"line {line.number} of {elsewhere}"
 
+    def _related(self, line: Line, role: str) -> Related:
+        cell = cell_of(line.file)
+        if cell and cell == cell_of(self.line.file) and line.file != self.line.file:
+            cell = "cell [?]"  # without history, as under nbval, all cells have one number
+        source = linecache.getline(line.file, line.number).strip()
+        return Related(cell or line.file, line.number, role, source)
+
     def _short_place(self, line: Line) -> str:
         if line.file == self.line.file:
             return str(line.number)
@@ -103,7 +110,7 @@ class Story:
         lesson: str = "",
     ) -> Finding:
         kind = KINDS[self.kind]
-        own, *related = (_related(line, role) for line, role in self._roles)
+        own, *related = (self._related(line, role) for line, role in self._roles)
         return Finding(
             self.kind,
             own.file,
@@ -115,11 +122,6 @@ class Story:
             own.source,
             sketch(list(graph), self._roles, set(freed), self._short_place),
         )
-
-
-def _related(line: Line, role: str) -> Related:
-    source = linecache.getline(line.file, line.number).strip()
-    return Related(cell_of(line.file) or line.file, line.number, role, source)
 
 
 def network_name(leaves: Iterable[Leaf], otherwise: str) -> str:
