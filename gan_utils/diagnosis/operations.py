@@ -15,6 +15,7 @@ COPIES = _names(
     "requires_grad Variable unwrapped"
 )
 NORMS = _names("norm linalg_norm linalg_vector_norm linalg_matrix_norm")
+DISTANCES = _names("mse_loss l1_loss smooth_l1_loss")
 SUMS = _names("add sub rsub")
 SCALINGS = _names("mul div neg")
 LAYERS = _names(
@@ -39,8 +40,8 @@ WITH_ARGUMENTS = (
     | NORMS
     | SUMS
     | SCALINGS
-    | _names("sum mean var std amax pow getitem batch_norm mse_loss l1_loss smooth_l1_loss clamp")
-    | _names("einsum")
+    | _names("sum mean var std amax pow clamp einsum getitem batch_norm")
+    | DISTANCES
 )
 # They can turn finite numbers into inf or NaN.
 RISKY = NORMS | _names(

@@ -17,6 +17,7 @@ from gan_utils.diagnosis.graph import snapshot
 BATCH, NOISE, FEATURES = 6, 4, 10
 RATE = 0.5  # large, so that the order of two steps shows in the weights
 TOLERANCE = 1e-3  # far above float32 rounding, and far below any of the faults
+_CUT = "Is a part of the path cut, or hidden from autograd?"
 
 
 def perceptron(inputs: int, outputs: int, *last: nn.Module) -> nn.Sequential:
@@ -54,12 +55,12 @@ def require_close(yours: Tensor, target: Tensor, why: str) -> None:
         raise Miss(why, yours, target)
 
 
-def require_gradient(network: nn.Module, target: Tensor, name: str) -> None:
+def require_gradient(network: nn.Module, target: Tensor, name: str, hint: str = _CUT) -> None:
     yours = gradient_of(network)
     if not yours.any():
         raise Miss(f"No error, but the {name} got no gradient. The path to its weights is cut.")
     why = f"No error, but the {name}'s gradient is {difference(yours, target):.0%} off."
-    require_close(yours, target, f"{why} Is a part of the path cut, or hidden from autograd?")
+    require_close(yours, target, f"{why} {hint}")
 
 
 def reference_gradient(loss: Tensor, network: nn.Module) -> Tensor:

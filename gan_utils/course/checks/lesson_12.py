@@ -41,10 +41,8 @@ def critics_loss(critic_loss: Callable[..., Any]) -> str:
     for why, (gap_weight, penalty_weight) in faults.items():
         if kit.is_close(gradient_of(gan.critic), gap_weight * gap + penalty_weight * penalty):
             raise Miss(why)
-    if not gradient_of(gan.critic).any():
-        raise Miss("No error, but the critic got no gradient. The path to its weights is cut.")
-    why = "The critic's gradient is off. Check the weight of 10, both means, and `mix=mix`."
-    kit.require_close(gradient_of(gan.critic), PENALTY_WEIGHT * penalty - gap, why)
+    hint = "Check the weight of 10, both means, and `mix=mix`."
+    kit.require_gradient(gan.critic, PENALTY_WEIGHT * penalty - gap, "critic", hint)
     if gradient_of(gan.generator).any():
         raise Miss("The critic's gradient is right, but this loss reaches the generator too.")
     return "The critic's gradient matches the reference, and the generator gets none."

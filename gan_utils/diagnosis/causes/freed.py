@@ -6,7 +6,7 @@ from gan_utils.diagnosis.findings import Finding, Story
 from gan_utils.diagnosis.history import Call, Failure, Leaf, Pass
 from gan_utils.diagnosis.source import assigned_name, keeping_line
 
-_MOST_RESULTS = 8
+_MOST_RESULTS = 8  # of one torch call, which are recorded one after another
 _MOVES = "The weights have changed since, so `retain_graph=True` would only move or hide the error."
 _LEAKS = "`retain_graph=True` would let the critic's loss into the generator's gradients."
 _REPEATS = "`retain_graph=True` would run backward through the old graph in every iteration."

@@ -12,7 +12,6 @@ from gan_utils.diagnosis import flow
 from gan_utils.diagnosis import operations as ops
 from gan_utils.diagnosis.history import Call, Pass
 
-_DISTANCES = ("mse_loss", "l1_loss", "smooth_l1_loss")
 _SELECTIONS = ("sigmoid", "tanh", "gather", "mul", "getitem")  # a critic may end so, outside it
 _EPSILON = 1e-3  # a smaller constant is a guard against zero, not a target
 
@@ -131,7 +130,7 @@ def _advance(now: Reading, call: Call) -> Reading | None:
     if name == "cat" and len(call.shape) == 2 and call.shape[0] == source.shape[0]:
         first, last = now.first.amin(1, keepdim=True), now.last.amax(1, keepdim=True)
         return replace(now, first=first.expand(call.shape), last=last.expand(call.shape))
-    if call.shape != source.shape and name not in _DISTANCES:
+    if call.shape != source.shape and name not in ops.DISTANCES:
         return None
     if name in ("mul", "div"):
         if call.inputs == (source, source) and name == "mul":
@@ -148,7 +147,7 @@ def _advance(now: Reading, call: Call) -> Reading | None:
             return None
         now = replace(now, power=now.power * exponent)
         return _as_norm(now, call) if exponent < 1 else now
-    if name in ops.SUMS or name in _DISTANCES:
+    if name in ops.SUMS or name in ops.DISTANCES:
         operands = [flow.argument(call, 0), flow.argument(call, 1, "other", "target")]
         other = operands[1] if operands[0] is source or call.alias_of else operands[0]
         if isinstance(other, Call) and other.attached:
