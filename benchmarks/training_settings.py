@@ -1,6 +1,6 @@
 """What each departure from the paper buys: put one setting back, and train for the same time.
 
-python benchmarks/training_settings.py        about 10 minutes
+python benchmarks/training_settings.py        about 12 minutes
 """
 
 import argparse
@@ -14,6 +14,8 @@ DEPARTURES = [
     ["generator_lr", "critic_lr"],
     ["cooldown"],
     ["negative_momentum"],
+    ["averaging"],
+    ["networks"],
     ["batch_size"],
     ["generator_weight_decay", "critic_weight_decay"],
     ["reuse_fake"],

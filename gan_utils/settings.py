@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Use `Settings.standard()` for the package's networks, and `Settings.paper()` for your own.
+    """Use `Settings.standard()` for digits, and `Settings.paper()` for your own networks.
 
     The bare defaults penalise 16 times less than either, so their critic's slope is about 1.6.
     """
@@ -23,6 +23,8 @@ class Settings:
     penalty_weight: float = 2.5
     penalty_every: int = 4  # critic steps
     reuse_fake: bool = True  # the generator learns from the batch that the critic just saw
+    averaging: float = 0.0  # the generator ends as its mean over this last share of the run
+    networks: str = "conv"  # or "patch": which pair `train` builds if it is given none
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "betas", tuple(map(float, self.betas)))  # Adam refuses ints
@@ -34,27 +36,32 @@ class Settings:
                 if not 0 <= value < math.inf:
                     raise ValueError(f"{field.name} must be finite and 0 or more, not {value}.")
                 object.__setattr__(self, field.name, float(value))  # no NumPy in checkpoints
-        if self.cooldown > 1:
-            raise ValueError(f"cooldown is a share of the run, from 0 to 1, not {self.cooldown}.")
+        for name, share in [("cooldown", self.cooldown), ("averaging", self.averaging)]:
+            if share > 1:
+                raise ValueError(f"{name} is a share of the run, from 0 to 1, not {share}.")
+        if self.networks not in ("conv", "patch"):
+            raise ValueError(f"networks must be 'conv' or 'patch', not {self.networks!r}.")
         if self.negative_momentum >= 1:
             raise ValueError(f"negative_momentum must be below 1, not {self.negative_momentum}.")
 
     @classmethod
     def standard(cls) -> "Settings":
-        """The paper's penalty on every step, with the rest tuned for the package's networks."""
+        """The paper's penalty on every step, with networks and rates tuned for one CPU core."""
         return cls(
             batch_size=32,
-            generator_lr=2e-3,
+            generator_lr=6e-3,
             critic_lr=4e-3,
             betas=(0.0, 0.9),
             negative_momentum=0.4,
-            cooldown=0.65,
+            cooldown=0.7,
             generator_weight_decay=0.1,
             critic_weight_decay=0.03,
             critic_steps=1,
             penalty_weight=10.0,
             penalty_every=1,
             reuse_fake=True,
+            averaging=0.25,
+            networks="patch",
         )
 
     @classmethod

@@ -111,8 +111,8 @@ def train(
 ) -> Run:
     """Train a WGAN-GP for `steps` generator steps, or for `seconds` (60 if neither is given).
 
-    The networks default to the package's, and `data` to the bundled digits: give them
-    `settings=Settings.standard()`. Your own networks are trained in place: start from
+    `data` defaults to the bundled digits. For those, pass `settings=Settings.standard()` and no
+    networks: it brings its own. Your own networks are trained in place: start from
     `Settings.paper()`, and give the generator a `latent_size` attribute. `seed` (default 0)
     seeds PyTorch's global random stream. `device` defaults to the best one present.
 

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from gan_utils.data import ASSETS
 from gan_utils.models import Critic, Generator
+from gan_utils.patch_models import PatchCritic, PatchGenerator
 
 FILE_NAME = "checkpoint.pt"
 KIND, FORMAT = "gan_utils checkpoint", 1
@@ -23,6 +24,8 @@ RUN_KEYS = {"critic", "settings", "budget", "seed", "data_checksum", "random_str
 ARCHITECTURES: dict[str, tuple[type[nn.Module], list[str]]] = {
     "mnist-generator-1": (Generator, ["latent_size", "width"]),
     "mnist-critic-1": (Critic, ["width"]),
+    "mnist-patch-generator-1": (PatchGenerator, []),
+    "mnist-patch-critic-1": (PatchCritic, []),
 }
 
 

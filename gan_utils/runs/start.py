@@ -15,6 +15,7 @@ from gan_utils.data import load_images
 from gan_utils.hardware.presence import can_use
 from gan_utils.hardware.threads import threads_for
 from gan_utils.models import Critic, Generator, check_seed
+from gan_utils.patch_models import PatchCritic, PatchGenerator
 from gan_utils.runs import checkpoint, distributed
 from gan_utils.runs.data_checks import check_data, comparing_ranges
 from gan_utils.runs.folder import only_writer, saved_run
@@ -22,6 +23,7 @@ from gan_utils.runs.state import Run
 from gan_utils.settings import Settings, require_count
 
 DEFAULT_SECONDS = 60.0
+NETWORKS = {"conv": (Generator, Critic), "patch": (PatchGenerator, PatchCritic)}
 
 
 @contextmanager
@@ -53,15 +55,17 @@ def open_run(
     distributed.join(device)
 
     torch.manual_seed(seed + distributed.rank())  # each process draws batches of its own
-    generator = Generator() if generator is None else generator
-    critic = Critic() if critic is None else critic
+    settings = settings or Settings()
+    new_generator, new_critic = NETWORKS[settings.networks]
+    generator = new_generator() if generator is None else generator
+    critic = new_critic() if critic is None else critic
     data = load_images() if data is None else data
     check_data(data, generator)
     run = Run(
         generator=generator.to(device).train(),
         critic=critic.to(device).train(),
         data=data.detach().to(next(generator.parameters())).contiguous(),
-        settings=settings or Settings(),
+        settings=settings,
         seed=int(seed),
         budget=budget or {"seconds": DEFAULT_SECONDS},
         folder=folder,

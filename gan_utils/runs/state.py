@@ -9,9 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from gan_utils.runs import checkpoint, distributed
+from gan_utils.runs.averaging import Average
 from gan_utils.settings import Settings
 
 HISTORY = ("score_gap", "penalty", "generator_loss", "seconds")
+# Saved only where they differ from the default, so that release 1.0.0 can resume the other runs.
+NEWER_SETTINGS = ("negative_momentum", "averaging", "networks")
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -33,6 +36,7 @@ class Run:
     def __post_init__(self) -> None:
         self.generator_opt = self._adam(self.generator, self.settings.generator_weight_decay)
         self.critic_opt = self._adam(self.critic, self.settings.critic_weight_decay)
+        self.average = Average()
         self.checksum = zlib.crc32(self.data.cpu().flatten().view(torch.uint8).numpy().data)
 
     def _adam(self, network: nn.Module, weight_decay: float) -> torch.optim.AdamW:
@@ -64,6 +68,16 @@ class Run:
             return min(1.0, self.step / self.budget["steps"])
         return min(1.0, self.seconds / self.budget["seconds"])
 
+    def update_average(self) -> None:
+        """After each step. After the last one, the average becomes the generator."""
+        is_due = self.progress > 1 - self.settings.averaging
+        if is_due:
+            self.average.add(self.generator)
+            if self.progress == 1:
+                self.average.copy_to(self.generator)
+        if not is_due or self.progress == 1:  # a run that gets a larger budget starts a new one
+            self.average = Average()
+
     def save(self) -> None:
         if self.folder is None:
             return
@@ -71,8 +85,9 @@ class Run:
         if distributed.rank() > 0:
             return
         settings = asdict(self.settings)
-        if not self.settings.negative_momentum:
-            del settings["negative_momentum"]  # so that release 1.0.0 can resume this run too
+        for name in NEWER_SETTINGS:
+            if settings[name] == getattr(Settings, name):
+                del settings[name]
         state = {
             "generator": checkpoint.pack(self.generator, self.generator_opt),
             "critic": checkpoint.pack(self.critic, self.critic_opt),
@@ -83,6 +98,9 @@ class Run:
             "random_streams": streams,
             "history": {n: torch.tensor(v, dtype=torch.float64) for n, v in self.history.items()},
         }
+        if self.average.steps:
+            weights = {name: mean.cpu() for name, mean in self.average.weights.items()}
+            state["average"] = {"steps": self.average.steps, "weights": weights}
         checkpoint.write(self.folder / checkpoint.FILE_NAME, state)
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -93,6 +111,7 @@ class Run:
             )
         checkpoint.unpack(saved["generator"], self.generator, self.generator_opt)
         checkpoint.unpack(saved["critic"], self.critic, self.critic_opt)
+        self.average = Average(**saved.get("average", {}))
         self.history = {name: values.tolist() for name, values in saved["history"].items()}
         torch.manual_seed(self.seed + distributed.rank() + self.step)  # for a GPU, or a new rank
         if distributed.rank() < len(saved["random_streams"]):

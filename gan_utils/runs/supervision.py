@@ -63,6 +63,7 @@ class Supervisor:
         for name, values in run.history.items():
             # A step without a penalty repeats the last one, so that all the lists line up.
             values.append(measured.get(name, values[-1] if values else 0.0))
+        run.update_average()
         if stop or run.progress == 1 or seconds >= self.next_save:
             run.save()
             self.next_save = seconds + SECONDS_BETWEEN_CHECKPOINTS

@@ -98,7 +98,7 @@ def test_a_detached_fake_is_refused_in_the_generator_s_step():
     "settings",
     [
         QUICK,
-        Settings.standard(),
+        replace(Settings.standard(), averaging=0),
         Settings.paper(),
         replace(QUICK, critic_steps=2, penalty_every=3),
         replace(QUICK, generator_weight_decay=0.02, critic_weight_decay=0.1),
@@ -266,6 +266,8 @@ def test_bad_arguments_are_named(options, cause):
         {"critic_lr": -1},
         {"cooldown": 2},
         {"negative_momentum": 1},
+        {"averaging": 1.5},
+        {"networks": "dcgan"},
     ],
 )
 def test_bad_settings_are_named(bad):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from gan_utils import Critic, Generator, Settings
+from gan_utils import Settings
 from gan_utils.course import lesson, start_lesson
 from gan_utils.hardware import threads
 from tests.gan.small import own_networks, quick_train
@@ -43,7 +43,7 @@ def threads_in_training(*arguments, **options):
 @pytest.mark.parametrize("settings", [Settings(), Settings.standard()])
 def test_the_package_s_networks_train_on_one_thread(count, default, settings):
     count.append(default)
-    assert threads_in_training((Generator(), Critic()), settings=settings) == 1
+    assert threads_in_training((None, None), settings=settings) == 1
 
 
 def test_the_caller_s_number_comes_back_after_an_error():

@@ -50,6 +50,7 @@ if __name__ == "__main__":
     results["unbroken"] = state(quick_train(steps=7, out=folder / f"run-of-rank-{rank}"))
     results["by_seconds"] = state(quick_train(digit_networks(seed=rank), seconds=0.3))
     results["paper"] = state(quick_train(steps=2, settings=Settings.paper()))
+    results["standard"] = state(quick_train((None, None), steps=10, settings=Settings.standard()))
     results["broken"] = state(quick_train(steps=7, out=folder / "b", on_step=ctrl_c_to_stop_at(3)))
     results["resumed"] = state(resume(folder / "b"))
     torch.save(results, folder / f"{rank}.pt")

@@ -67,8 +67,8 @@ def test_ctrl_c_in_mid_step_then_resuming_equals_the_unbroken_run(tmp_path, caps
 
 
 def test_the_standard_recipe_resumes_exactly(tmp_path):
-    options = {"steps": 5, "settings": Settings.standard()}
-    quick_train(out=tmp_path, on_step=ctrl_c_to_stop_at(3), **options)
+    options = {"networks": (None, None), "steps": 10, "settings": Settings.standard()}
+    quick_train(out=tmp_path, on_step=ctrl_c_to_stop_at(9), **options)
     assert_same_run(resume(tmp_path), quick_train(**options))
 
 

@@ -58,7 +58,9 @@ def ranks(folder):
     return [torch.load(folder / f"{rank}.pt", weights_only=True) for rank in "01"]
 
 
-@pytest.mark.parametrize("run", ["unbroken", "by_seconds", "paper", "broken", "resumed"])
+@pytest.mark.parametrize(
+    "run", ["unbroken", "by_seconds", "paper", "standard", "broken", "resumed"]
+)
 def test_the_ranks_stay_identical(ranks, run):
     torch.testing.assert_close(ranks[0][run], ranks[1][run], rtol=0, atol=0)
 

@@ -1,0 +1,67 @@
+import pytest
+import torch
+from torch.nn import functional as F
+
+from gan_utils import Settings, check_device, diagnose, sample, train
+from gan_utils.patch_models import Cut, Paste, PatchCritic, PatchGenerator
+from tests.gan.small import DIGITS
+
+SHAPES = [(28, 8, 4, 1), (6, 3, 1, 5), (9, 3, 2, 4), (28, 4, 3, 1)]
+
+
+def as_rows(maps):
+    return maps.permute(0, 2, 3, 1).flatten(0, 2)
+
+
+@pytest.mark.parametrize(("side", "size", "stride", "channels"), SHAPES)
+def test_cutting_and_a_matrix_product_are_a_convolution(side, size, stride, channels):
+    torch.manual_seed(0)
+    maps = torch.randn(3, channels, side, side).double()
+    filters = torch.randn(7, channels, size, size).double()
+    patches = Cut(side, size=size, stride=stride, channels=channels)(as_rows(maps))
+    expected = as_rows(F.conv2d(maps, filters, stride=stride))
+    torch.testing.assert_close(patches @ as_rows(filters).reshape(7, -1).T, expected)
+
+
+@pytest.mark.parametrize(("side", "size", "stride", "channels"), SHAPES)
+def test_a_matrix_product_and_pasting_are_a_transposed_convolution(side, size, stride, channels):
+    torch.manual_seed(0)
+    count = (side - size) // stride + 1
+    maps = torch.randn(3, 7, count, count).double()
+    filters = torch.randn(7, channels, size, size).double()
+    paste = Paste(side, size=size, stride=stride, channels=channels)
+    expected = as_rows(F.conv_transpose2d(maps, filters, stride=stride))
+    torch.testing.assert_close(paste(as_rows(maps) @ as_rows(filters).reshape(7, -1)), expected)
+
+
+def test_a_score_and_a_sample_depend_on_their_own_input_alone():
+    torch.manual_seed(0)
+    generator, critic = PatchGenerator().double().eval(), PatchCritic().double()
+    noise = torch.randn(4, generator.latent_size).double()
+    for network, batch in [(generator, noise), (critic, DIGITS[:4].double())]:
+        torch.testing.assert_close(network(batch), torch.cat([network(x[None]) for x in batch]))
+    assert sample(generator, 3).shape == (3, 1, 28, 28)
+
+
+def test_the_standard_recipe_builds_only_the_networks_that_it_is_not_given():
+    options = {"data": DIGITS, "steps": 1, "settings": Settings.standard(), "progress": False}
+    run = train(**options)
+    assert (type(run.generator), type(run.critic)) == (PatchGenerator, PatchCritic)
+    own = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 1))
+    run = train(critic=own, **options)
+    assert type(run.generator) is PatchGenerator and run.critic is own
+
+
+def test_the_standard_recipe_refuses_digits_on_another_scale():
+    with pytest.raises(ValueError, match="-1"):
+        train(data=DIGITS * 255, steps=1, settings=Settings.standard(), progress=False)
+
+
+def test_the_diagnoser_finds_nothing_in_the_standard_recipe():
+    with diagnose(show=False) as report:
+        train(steps=12, settings=Settings.standard(), device="cpu", progress=False)
+    assert report.findings == []
+
+
+def test_the_critic_is_predicted_to_run_on_a_mac():
+    assert check_device(PatchCritic(), DIGITS[:4], "mps", predict=True).ok
