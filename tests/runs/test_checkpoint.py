@@ -293,3 +293,23 @@ def test_format_1_still_resumes(tmp_path):
     old, new = (checkpoint.read(folder / "checkpoint.pt") for folder in (FORMAT_1, tmp_path))
     assert run.settings == Settings(**old["settings"]) and new["settings"] == old["settings"]
     assert run.history["score_gap"] == pytest.approx(then["score_gap"], abs=0.02)
+
+
+def output_of(architecture, shapes, batch):
+    """With weights from a formula: the patch networks' own would make a large file."""
+    weights = {
+        name: torch.arange(torch.Size(shape).numel()).double().sin().view(shape) / 4
+        + name.endswith("running_var")
+        for name, shape in shapes.items()
+    }
+    saved = {"architecture": architecture, "options": {}, "weights": weights}
+    network = checkpoint.rebuild(saved).double()
+    checkpoint.unpack(saved, network)
+    return network.eval()(batch).detach()
+
+
+@pytest.mark.parametrize("architecture", ["mnist-patch-generator-1", "mnist-patch-critic-1"])
+def test_the_patch_networks_still_read_their_weights_in_the_same_way(architecture):
+    then = torch.load(FORMAT_1 / "patch_outputs.pt", weights_only=True)[architecture]
+    now = output_of(architecture, then["shapes"], then["input"])
+    torch.testing.assert_close(now, then["output"])
