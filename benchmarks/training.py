@@ -1,6 +1,6 @@
 """The figures of docs/performance.md: quality against time, speed under load, and memory.
 
-python benchmarks/training.py --jobs 2      about 5 minutes, on an idle Linux or macOS machine
+python benchmarks/training.py --jobs 2      about 8 minutes, on an idle Linux or macOS machine
 """
 
 import argparse
@@ -130,13 +130,15 @@ def busy_processes(count: int) -> Iterator[None]:
             process.wait()
 
 
-def print_speed_and_memory(seconds: float) -> None:
+def print_speed_and_memory(seconds: float, rounds: int) -> None:
     cores = torch.get_num_interop_threads()
     print(row("Machine", "No set-up", "`OMP_NUM_THREADS=1`", f"`OMP_NUM_THREADS={cores}`"))
     print(row(*["---"] * 4))
     for name, busy in [("Idle", 0), (f"{cores - 1} of {cores} cores busy", cores - 1)]:
         with busy_processes(busy):
-            print(row(name, *(f"{steps_a_second(n, seconds):.0f}" for n in (None, 1, cores))))
+            # In turns, since a shared machine's speed changes from one minute to the next.
+            turns = [[steps_a_second(n, seconds) for n in (None, 1, cores)] for _ in range(rounds)]
+        print(row(name, *(f"{median(speeds):.0f}" for speeds in zip(*turns, strict=True))))
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     print(f"\nPeak memory: {peak * (1 if sys.platform == 'darwin' else 1024) / 1e9:.2f} GB\n")
 
@@ -154,7 +156,7 @@ def main() -> None:
     if options.samples:
         options.samples.mkdir(parents=True, exist_ok=True)
     print(f"torch {torch.__version__}\n")
-    print_speed_and_memory(5 * options.scale)
+    print_speed_and_memory(4 * options.scale, rounds=max(1, round(3 * options.scale)))
     print_quality(options.jobs, options.scale, options.samples)
 
 
