@@ -54,7 +54,7 @@ class Settings:
             betas=(0.0, 0.9),
             negative_momentum=0.4,
             cooldown=0.7,
-            generator_weight_decay=0.1,
+            generator_weight_decay=0.03,
             critic_weight_decay=0.03,
             critic_steps=1,
             penalty_weight=10.0,
