@@ -1,6 +1,6 @@
 """The figures of docs/performance.md: quality against time, speed under load, and memory.
 
-python benchmarks/training.py --jobs 2      about 8 minutes, on an idle Linux or macOS machine
+python benchmarks/training.py --jobs 2      about 12 minutes, on an idle Linux or macOS machine
 """
 
 import argparse
